@@ -1,0 +1,49 @@
+"""How loops are compiled and spread over cores, for mmot and for packages built on it."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar, cast
+
+import numba
+
+__all__ = ["jit", "thread_count", "thread_map", "vector_jit"]
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def _compile(function: F, **options: Any) -> F:
+    # Kernels are serial and release the GIL: numba's own thread pools do not survive a fork.
+    options.update(nogil=True, error_model="numpy")
+    try:
+        return cast(F, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # no cache folder can be written
+        return cast(F, numba.njit(**options)(function))
+
+
+def jit(function: F) -> F:
+    """Compile with strict floating-point arithmetic, cached on disk where that is possible."""
+    return _compile(function)
+
+
+def vector_jit(function: F) -> F:
+    """Compile like `jit`, but let sums be reordered and fused. Infinities and NaN still work."""
+    return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+
+
+def thread_count() -> int:
+    """The cores that one call may use. joblib and Dask lower it through ``OMP_NUM_THREADS``."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(cores or 1, int(asked) if asked.isdigit() else 8))
+
+
+def thread_map(function: Callable[[T], R], items: Sequence[T], *, large: bool = True) -> list[R]:
+    """Map over `items`, on threads if the job is `large`. No thread outlives the call."""
+    workers = min(thread_count(), len(items)) if large else 1
+    if workers <= 1:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(function, items))
