@@ -1,0 +1,1 @@
+"""Named, seeded problems, run against mmot and its peers: ``python -m benchmarks --help``."""
