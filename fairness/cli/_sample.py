@@ -1,0 +1,96 @@
+"""Scores, groups and weights from a table."""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mmot import tables
+from mmot.cli import shell
+
+_SKIP = "; fill it in, or give --skip-missing"
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The rows in use: all of the table's, or those listed in `rows`.
+
+    Row i is in the group ``labels[codes[i]]``, a tuple with one name per group column.
+    """
+
+    table: tables.Table
+    rows: np.ndarray | None
+    scores: np.ndarray
+    codes: np.ndarray
+    labels: list[tuple[str, ...]]
+    weights: np.ndarray | None
+
+    def groups(self, labels: Sequence[Any] | None = None) -> np.ndarray:
+        """Each row's label, by default its own."""
+        if labels is None:
+            labels = [parts if len(parts) > 1 else parts[0] for parts in self.labels]
+        return np.fromiter(labels, object)[self.codes]
+
+    def fail(self, row: int, name: str, problem: str) -> None:
+        """Raise an error about the column `name` of the sample's row `row`."""
+        at = row if self.rows is None else self.rows[row]
+        self.table.fail(int(at), self.table.column(name), problem)
+
+
+@contextmanager
+def open_sample(options: argparse.Namespace, *others: str | None) -> Iterator[Sample]:
+    """Read the file, whose header also has the columns `others`."""
+    wanted = [name for name in (*options.score, *options.group, options.weight, *others) if name]
+    form = shell.table_format(options)
+    with tables.open_table(options.file, form, wanted=wanted, progress=options.progress) as table:
+        for name in wanted:
+            table.column(name)
+        yield _read(table, options)
+
+
+def _read(table: tables.Table, options: argparse.Namespace) -> Sample:
+    missing: dict[str, Any] = {"allow_missing": options.skip_missing, "hint": _SKIP}
+    scores = [table.numbers(table.column(name), **missing) for name in options.score]
+    weights = table.weights(table.column(options.weight), **missing) if options.weight else None
+    groups = [table.labels(table.column(g), exact=options.exact_groups) for g in options.group]
+    rows = None
+    if options.skip_missing:
+        filled = [~np.isnan(values) for values in (*scores, weights) if values is not None]
+        rows = np.flatnonzero(np.all([*filled, *(codes >= 0 for codes, _ in groups)], axis=0))
+        if not len(rows):
+            raise ValueError(f"{table.path}: every row lacks a score, a group or a weight")
+        if len(rows) < table.size:
+            skipped = table.size - len(rows)
+            table.notes.append(f"{table.path}: {skipped:,} row(s) with a missing value passed over")
+        scores = [values[rows] for values in scores]
+        weights = None if weights is None else weights[rows]
+        groups = [tables.Labels(*_in_use(codes[rows], names)) for codes, names in groups]
+    for name, (codes, _) in zip(options.group, groups):
+        if codes.min() < 0:
+            table.fail(int(codes.argmin()), table.column(name), f"the group is missing{_SKIP}")
+    codes, labels = _combine(groups)
+    stacked = scores[0] if len(scores) == 1 else np.column_stack(scores)
+    return Sample(table, rows, stacked, codes, labels, weights)
+
+
+def _in_use(codes: np.ndarray, names: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:
+    """Renumber, in the same order, without the names that no row has."""
+    if len(names) > len(codes):
+        used, codes = np.unique(codes, return_inverse=True)
+    else:
+        occurs = np.bincount(codes, minlength=len(names)) > 0
+        used, codes = np.flatnonzero(occurs), (np.cumsum(occurs, dtype=np.int32) - 1)[codes]
+    return codes, [names[at] for at in used]
+
+
+def _combine(groups: list[tables.Labels]) -> tuple[np.ndarray, list[tuple[str, ...]]]:
+    codes = groups[0].codes
+    labels: list[tuple[str, ...]] = [(name,) for name in groups[0].names]
+    for inner, names in groups[1:]:
+        count = len(names)
+        codes, pairs = _in_use(codes.astype(np.int64) * count + inner, range(len(labels) * count))
+        labels = [(*labels[pair // count], names[pair % count]) for pair in pairs]
+    return codes, labels

@@ -1,0 +1,40 @@
+"""``mmot solve``."""
+
+import argparse
+import time
+from typing import Any
+
+import mmot
+from mmot.cli import shell
+from mmot.cli._npz import read_potentials, read_problem, write_result
+from mmot.cli._results import caveats, figures, solver_options
+
+
+def run(options: argparse.Namespace) -> None:
+    shell.check_outputs([options.output, options.plot], [options.problem, options.init])
+    figure = shell.new_figure(options.plot)
+    free = options.free or []
+    problem = read_problem(options.problem, free)
+    settings = solver_options(options)
+    if options.init:
+        settings["potentials_init"] = read_potentials(options.init)
+    solve = mmot.solve  # imported before the clock starts
+    started = time.perf_counter()
+    result = solve(problem.cost, problem.weights, free=free, **settings)
+    seconds = time.perf_counter() - started
+    if figure is not None:
+        _draw(figure, result)
+    with shell.saved_figure(figure, options.plot):
+        if options.output:
+            write_result(options.output, result, options.reg)
+    fields = {"shape": problem.cost.shape, **figures(result), "seconds": round(seconds, 3)}
+    shell.report(fields, as_json=options.json)
+    unused = [f"{options.problem}: the array {name!r} was not used" for name in problem.unused]
+    shell.note([*unused, *caveats(result)])
+
+
+def _draw(figure: Any, result: "mmot.Result") -> None:
+    figure.set_size_inches(11, 5)
+    left, right = figure.subfigures(1, 2, width_ratios=[3, 2])
+    mmot.plot.pair_marginals(result.plan, figure=left)
+    mmot.plot.convergence(result, ax=right.subplots())

@@ -1,0 +1,105 @@
+"""A private DuckDB database whose queries show progress and answer Ctrl-C."""
+
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import duckdb
+import numpy as np
+
+_POLL_SECONDS = 0.1
+_BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+
+
+class Job(NamedTuple):
+    """A statement, and the arrays that it sees as the table ``arrays``."""
+
+    sql: str
+    arrays: Mapping[str, np.ndarray] | None = None
+
+
+def literal(value: str | Path) -> str:
+    """`value` as an SQL string. Paths are taken as the bytes that name the file."""
+    if isinstance(value, Path):
+        value = bytes(value).decode()
+    return "'" + value.replace("'", "''") + "'"
+
+
+class Database:
+    def __init__(self, connection: Any, scratch: Path, progress: bool | None) -> None:
+        self._connection = connection
+        self.scratch = scratch
+        self.progress = sys.stderr.isatty() if progress is None else progress
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        return self._connection.execute(sql).fetchall()
+
+    def array(self, sql: str) -> np.ndarray:
+        """The one column that `sql` selects, which must hold no NULL."""
+        (column,) = self._connection.execute(sql).fetchnumpy().values()
+        return np.asarray(column)
+
+    def run(self, title: str, jobs: Sequence[Job]) -> None:
+        """Run long statements side by side."""
+        with ExitStack() as stack:
+            cursors = [stack.enter_context(self._cursor(job)) for job in jobs]
+            pool = stack.enter_context(ThreadPoolExecutor(len(jobs)))
+            bar = stack.enter_context(_bar(title)) if self.progress else None
+            try:
+                tasks = [pool.submit(_finish, c, job.sql) for c, job in zip(cursors, jobs)]
+                while True:
+                    done, running = wait(tasks, _POLL_SECONDS, FIRST_EXCEPTION)
+                    for task in done:
+                        task.result()
+                    if not running:
+                        return
+                    if bar is not None:
+                        shares = [
+                            100 if task.done() else cursor.query_progress()
+                            for task, cursor in zip(tasks, cursors)
+                        ]
+                        bar.update(max(0, sum(shares) / len(shares) - bar.n))
+            except BaseException:
+                for cursor in cursors:
+                    cursor.interrupt()
+                raise
+
+    def _cursor(self, job: Job) -> Any:
+        cursor = self._connection.cursor()
+        _silence(cursor, measure=self.progress)
+        if job.arrays is not None:
+            cursor.register("arrays", dict(job.arrays))
+        return cursor
+
+
+def _finish(cursor: Any, sql: str) -> None:
+    cursor.execute(sql).fetchall()
+
+
+def _silence(connection: Any, *, measure: bool) -> None:
+    """DuckDB's own bar would go to standard output."""
+    _finish(connection, f"SET enable_progress_bar = {measure}")
+    _finish(connection, "SET enable_progress_bar_print = false")
+
+
+def _bar(title: str) -> Any:
+    from tqdm import tqdm
+
+    return tqdm(desc=title, total=100, bar_format=_BAR, leave=False, delay=0.3)
+
+
+@contextmanager
+def open_database(progress: bool | None) -> Iterator[Database]:
+    """An in-memory database that spills into a private folder, removed afterwards."""
+    with tempfile.TemporaryDirectory(prefix="mmot-") as scratch:
+        settings: dict[str, Any] = {
+            "temp_directory": str(Path(scratch) / "spill"),
+            "autoinstall_known_extensions": False,
+        }
+        with duckdb.connect(config=settings) as connection:
+            _silence(connection, measure=False)
+            yield Database(connection, Path(scratch), progress)

@@ -1,0 +1,154 @@
+"""Loading a file into the table ``cells``, whose columns are c0, c1, ... in the file's order."""
+
+import codecs
+import glob
+import gzip
+import shutil
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mmot.tables._database import Database, Job, literal
+from mmot.tables._layout import MAX_LINE_BYTES, Format, Layout, find_layout, whole_rows
+from mmot.tables._text import shown
+
+_PARQUET = (".parquet", ".pq")
+_FOREIGN = (
+    *(".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".json", ".jsonl", ".npy", ".npz", ".pkl"),
+    *(".feather", ".arrow", ".sav", ".dta", ".zip", ".bz2", ".xz", ".zst"),
+)
+_CHUNK = 1 << 18
+_MAX_REJECTS = 100_000
+_NOT_UTF8 = "is not UTF-8; name the encoding, as in --encoding cp1252 or --encoding utf-16"
+
+
+class Loaded(NamedTuple):
+    """`text` is the UTF-8 file that was parsed; None for Parquet."""
+
+    layout: Layout
+    text: Path | None
+
+
+def is_parquet(path: Path) -> bool:
+    """Formats go by the name's ending; one that names another format is an error."""
+    suffix = path.suffix.lower()
+    if suffix in _FOREIGN:
+        raise ValueError(f"{suffix} files are not supported; use CSV, TSV, .gz or Parquet")
+    return suffix in _PARQUET
+
+
+def load(database: Database, path: Path, wanted: Sequence[str], form: Format) -> Loaded:
+    parquet = is_parquet(path)
+    path.stat()  # a missing file is reported as that, not as whatever reads it first sees it
+    if parquet:
+        return Loaded(_load_parquet(database, path), None)
+    try:
+        text = _decoded(database, path, form.encoding)
+        layout = find_layout(database, text, wanted, form)
+        _load_text(database, text, layout)
+    except LookupError:
+        raise ValueError(f"--encoding {form.encoding!r} is not a known text encoding") from None
+    except UnicodeError:
+        problem = _NOT_UTF8.replace("UTF-8", form.encoding.upper())
+        raise ValueError(f"the text {problem}") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise ValueError(f"the gzip file is damaged or cut short: {error}") from None
+    return Loaded(layout, text)
+
+
+def _decoded(database: Database, path: Path, encoding: str) -> Path:
+    """The text as a plain UTF-8 file. DuckDB knows few encodings, and pipes are read once."""
+    packed = path.suffix.lower() == ".gz"
+    if path.is_file() and not packed and codecs.lookup(encoding).name == "utf-8":
+        return path
+    opener: Any = gzip.open if packed else open
+    copy = database.scratch / "text.csv"
+    with opener(path, "rt", encoding=encoding, newline="") as source, _open(copy, "w") as target:
+        shutil.copyfileobj(source, target, _CHUNK)
+    return copy
+
+
+def _open(path: Path, mode: str = "r", encoding: str = "utf-8") -> Any:
+    return path.open(mode, encoding=encoding, newline="")
+
+
+def _body(database: Database, path: Path, layout: Layout) -> tuple[Path, int]:
+    """The rows in a file that DuckDB reads safely, and the number of lines, 0 or 1, above them.
+
+    DuckDB can lose rows without a word if line ends are of two kinds, if a title has quotes
+    in it, or if a quote follows a byte-order mark.
+    """
+    with _open(path, encoding="latin-1") as stream:
+        while stream.read(_CHUNK):
+            pass
+        mixed = isinstance(stream.newlines, tuple)
+    hidden_quote = layout.byte_order_mark and not layout.names[0].isalnum()
+    if not (mixed or hidden_quote or layout.start > 1):
+        return path, layout.start
+    copy = database.scratch / "body.csv"
+    with _open(path, encoding="utf-8-sig") as source, _open(copy, "w") as target:
+        for _ in range(layout.start):
+            source.readline()
+        if mixed:
+            target.write("header\n")
+            target.writelines(whole_rows(source, layout.delimiter))
+        else:
+            target.write("header" + layout.newline)
+            shutil.copyfileobj(source, target, _CHUNK)
+    return copy, 1
+
+
+def _only(path: Path) -> str:
+    """DuckDB reads a path as a pattern, and a folder such as ``year=2020`` as a column."""
+    return f"{literal(Path(glob.escape(str(path.absolute()))))}, hive_partitioning = false"
+
+
+def _load_parquet(database: Database, path: Path) -> Layout:
+    if path.is_dir():
+        raise ValueError("this is a folder; give one Parquet file")
+    source = f"read_parquet({_only(path)})"
+    names = [row[0] for row in database.rows(f"DESCRIBE SELECT * FROM {source}")]
+    columns = ", ".join(f"c{number}" for number in range(len(names)))
+    database.run("reading", [Job(f"CREATE TABLE cells AS FROM {source} AS file({columns})")])
+    return Layout(names, start=1)
+
+
+def _load_text(database: Database, path: Path, layout: Layout) -> None:
+    path, skip = _body(database, path, layout)
+    columns = [f"c{number}" for number in range(len(layout.names))]
+    types = ", ".join(f"{column}: 'VARCHAR'" for column in columns)
+    filled = " OR ".join(f"ltrim({column}) <> ''" for column in columns)
+    # Nothing is left to detection here: from a sample, DuckDB may decide that there are no
+    # quotes, that rows starting with # are comments, or that the first rows are to be skipped.
+    statements = f"""
+        CREATE TABLE cells AS FROM read_csv(
+            {_only(path)}, auto_detect = false, columns = {{{types}}}, compression = 'none',
+            header = false, skip = {skip}, delim = {literal(layout.delimiter)},
+            quote = '"', escape = '"', allow_quoted_nulls = false, strict_mode = true,
+            max_line_size = {MAX_LINE_BYTES}, store_rejects = true, rejects_limit = {_MAX_REJECTS}
+        ) WHERE CASE WHEN c0 >= '!' THEN true ELSE {filled} END;
+        CREATE TABLE rejects AS SELECT line, error_type::VARCHAR, csv_line FROM reject_errors
+    """
+    database.run("reading", [Job(statements)])
+    _check_rejects(database, layout, layout.start - skip)
+
+
+def _check_rejects(database: Database, layout: Layout, cut: int) -> None:
+    """A line that DuckDB could not split is an error, unless there is nothing on it."""
+    rejects = database.rows("FROM rejects ORDER BY line")
+    width = len(layout.names)
+    hint = "check its quotes, or give --delimiter, --decimal or --skip"
+    problems = {
+        "MISSING COLUMNS": f"has fewer than the {width} cells of the first row; {hint}",
+        "TOO MANY COLUMNS": f"has more than the {width} cell(s) of the first row; {hint}",
+        "UNQUOTED VALUE": 'has a quote that is not closed; inside quotes, write a quote as ""',
+        "INVALID ENCODING": _NOT_UTF8,
+        "LINE SIZE OVER MAXIMUM": f"is longer than {MAX_LINE_BYTES:,} bytes; check its quotes",
+    }
+    for line, kind, text in rejects:
+        if text.replace(layout.delimiter, "").strip():
+            problem = problems.get(kind, "cannot be read")
+            raise ValueError(f"line {cut + line} ({shown(text.strip())}) {problem}")
+    if len(rejects) >= _MAX_REJECTS:
+        raise ValueError("too many lines hold only spaces or separators; remove them")

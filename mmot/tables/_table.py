@@ -1,0 +1,248 @@
+"""A loaded table, and its columns as numbers, labels or text."""
+
+import csv
+import itertools
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+import duckdb
+import numpy as np
+
+from mmot.tables._database import Database, open_database
+from mmot.tables._layout import Format, records
+from mmot.tables._load import Loaded, load
+from mmot.tables._numbers import advice, missing_sql, number_sql, thousands_point_sql
+from mmot.tables._text import fold, listing, shown, tidy
+
+_TOTALS = re.compile(r"((grand |sub)?totals?|totale|totaal|sum|summe|gesamt|average|mean):?")
+_NUMERIC_TYPE = re.compile(r"U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL.*|BOOLEAN")
+
+
+class Labels(NamedTuple):
+    """Row i has the label ``names[codes[i]]``; the code of an empty cell is -1."""
+
+    codes: np.ndarray
+    names: list[str]
+
+
+class Table:
+    """The rows of one file, from `open_table`. Columns are addressed by position.
+
+    Attributes
+    ----------
+    path : Path
+    names : list of str
+        The column names, without stray spaces.
+    size : int
+        The number of rows. Rows with nothing in them are not counted.
+    notes : list of str
+        What was passed over or merged so far, for the user to see.
+    """
+
+    def __init__(self, database: Database, path: Path, loaded: Loaded, form: Format) -> None:
+        self.path, self.format, self.layout = path, form, loaded.layout
+        self.database, self._text = database, loaded.text
+        self.names = list(map(tidy, loaded.layout.names))
+        self.types: list[str] = [row[1] for row in database.rows("DESCRIBE cells")]
+        self.size: int = database.rows("SELECT count(*) FROM cells")[0][0]
+        self.notes: list[str] = []
+        if self.layout.above and form.skip is None:
+            self.notes.append(f"{path}: the table starts on line {self.layout.above + 1}")
+        if self.size:
+            self._settle_totals()
+        if not self.size:
+            raise ValueError(f"{path}: there are no rows below the header")
+
+    def matches(self, name: str) -> list[int]:
+        """The columns called `name`: exactly, or else in another case or spacing."""
+        for same in (tidy, fold):
+            found = [at for at, own in enumerate(self.names) if same(own) == same(name)]
+            if found:
+                return found
+        return []
+
+    def column(self, name: str) -> int:
+        """The position of the one column called `name`."""
+        found = self.matches(name)
+        if len(found) > 1:
+            raise ValueError(f"{self.path}: {len(found)} columns are called {name!r}; rename one")
+        if found:
+            return found[0]
+        hint = ""
+        if not self.layout.has_header:
+            hint = " (the file has no header)"
+        elif self._text is not None and len(self.names) == 1:
+            hint = "; if that is several columns, give --delimiter"
+        raise ValueError(
+            f"{self.path}: there is no column {name!r}; the columns are {listing(self.names)}{hint}"
+        )
+
+    def numbers(self, column: int, *, allow_missing: bool = False, hint: str = "") -> np.ndarray:
+        """A column as finite float64 values, with NaN for missing ones if those are allowed.
+
+        `hint` ends the message about a missing value.
+        """
+        cell = self._cell(column)
+        typed = _NUMERIC_TYPE.fullmatch(self.types[column])
+        number = f"c{column}::DOUBLE" if typed else number_sql(cell, self.format)
+        values = self._each(
+            f"coalesce({number}, CASE WHEN {missing_sql(cell)} THEN 'nan' ELSE 'inf' END::DOUBLE)"
+        )
+        bad = np.isinf(values) if allow_missing else ~np.isfinite(values)
+        if bad.any():
+            row = int(bad.argmax())
+            text = self.text_at(row, column)
+            if np.isnan(values[row]):
+                self.fail(row, column, f"the value is missing ({shown(text)}){hint}")
+            problem = f"{shown(text)} is not a finite number{advice(text, self.format)}"
+            if row < 2 and self._text is not None and not re.search(r"\d", text):
+                problem += "; remove a row of units, or give --skip if the header is lower down"
+            self.fail(row, column, problem)
+        if self.layout.delimiter == ";" and self.format.decimal is None:
+            self._refuse_thousands_points(column)
+        return values
+
+    def weights(self, column: int, *, allow_missing: bool = False, hint: str = "") -> np.ndarray:
+        """Like `numbers`, for a column that must not be negative."""
+        values = self.numbers(column, allow_missing=allow_missing, hint=hint)
+        if (values < 0).any():
+            row = int((values < 0).argmax())
+            self.fail(row, column, f"the weight {values[row]:g} is negative")
+        return values
+
+    def labels(self, column: int, *, exact: bool = False) -> Labels:
+        """A column as categories, in the order of their folded names.
+
+        Spellings that `fold` makes equal are one label, named by the commonest of them, unless
+        `exact`. Only an empty cell is missing: ``NA`` is a label like any other.
+        """
+        cell = f"coalesce({self._cell(column)}, '')"
+        counts = dict(self.database.rows(f"SELECT {cell}, count(*) FROM cells GROUP BY ALL"))
+        self.database.rows(
+            f"CREATE OR REPLACE TYPE spelling AS ENUM (SELECT DISTINCT {cell} FROM cells)"
+        )
+        ((spellings,),) = self.database.rows("SELECT enum_range(NULL::spelling)")
+        merged = defaultdict(list)
+        for at, spelling in enumerate(spellings):
+            merged[spelling if exact else fold(spelling)].append(at)
+        merged.pop("", None)
+        codes, names, unified = np.full(len(spellings), -1, np.int32), [], []
+        for code, key in enumerate(sorted(merged)):
+            codes[merged[key]] = code
+            own = sorted((spellings[at] for at in merged[key]), key=lambda s: (-counts[s], s))
+            names.append(own[0] if exact else tidy(own[0]))
+            if len(own) > 1:
+                unified.append(listing(own, 5))
+        if unified:
+            where = f"{self.path}, column {self.names[column]!r}"
+            self.notes.append(f"{where}: read as one label: {'; '.join(unified[:10])}")
+        return Labels(codes[self._each(f"enum_code({cell}::spelling)")], names)
+
+    def texts(self, column: int) -> np.ndarray:
+        """A column as an object array of strings without outer spaces; empty where missing."""
+        return self._each(f"coalesce(trim({self._cell(column)}), '')")
+
+    def looks_numeric(self, column: int) -> bool:
+        """Whether any cell starts as a number would, however it goes on."""
+        if self.types[column] != "VARCHAR":
+            return bool(_NUMERIC_TYPE.fullmatch(self.types[column]))
+        return self._first(rf"regexp_matches(c{column}, '^[^\pL]*\pN')") is not None
+
+    def text_at(self, row: int, column: int) -> str:
+        query = f"SELECT {self._cell(column)} FROM cells WHERE rowid = {row}"
+        return self.database.rows(query)[0][0] or ""
+
+    def fail(self, row: int, column: int, problem: str) -> NoReturn:
+        """Raise a ValueError about one cell, placed as the user would look for it."""
+        place = f"row {row + 1}"
+        if self._text is not None:
+            with self._text.open(encoding="utf-8-sig", newline="") as lines:
+                rows = records(lines, self.layout.delimiter, self.layout.start)
+                for record in itertools.islice(rows, row, row + 1):
+                    place = f"line {record.first + 1}"
+        raise ValueError(f"{self.path}, {place}, column {self.names[column]!r}: {problem}")
+
+    def _cell(self, column: int) -> str:
+        if self.types[column] in ("FLOAT", "DOUBLE"):  # data frames write NaN for missing
+            return f"nullif(c{column}, 'nan')::VARCHAR"
+        return f"c{column}::VARCHAR"
+
+    def _each(self, expression: str) -> np.ndarray:
+        return self.database.array(f"SELECT {expression} FROM cells")[: self.size]
+
+    def _first(self, condition: str) -> int | None:
+        found = self.database.rows(f"SELECT rowid FROM cells WHERE {condition} LIMIT 1")
+        return found[0][0] if found and found[0][0] < self.size else None
+
+    def _refuse_thousands_points(self, column: int) -> None:
+        """Semicolons come from places where 1.234 is over a thousand."""
+        ambiguous = thousands_point_sql(f"c{column}")
+        if self._first(f"contains(c{column}, '.') AND NOT {ambiguous}") is None:
+            row = self._first(ambiguous)
+            if row is not None:
+                problem = "has a decimal point or a point between thousands"
+                options = "--decimal '.' or --decimal ',' --thousands '.'"
+                self.fail(row, column, f"{self.text_at(row, column)!r} {problem}; give {options}")
+
+    def _settle_totals(self) -> None:
+        last = self.size - 1
+        if self.format.totals == "drop":
+            self.size = last
+        if self.format.totals is not None or self._text is None:
+            return
+        (cells,) = self.database.rows(f"FROM cells WHERE rowid = {last}")
+        for column, text in enumerate(cells):
+            if _TOTALS.fullmatch(fold(text or "")):
+                same = f"c{column} = (SELECT c{column} FROM cells WHERE rowid = {last})"
+                if self.database.rows(f"SELECT count(*) FROM cells WHERE {same}") == [(1,)]:
+                    options = "give --totals drop, or --totals keep if it is data"
+                    self.fail(last, column, f"{text!r} looks like a row of totals; {options}")
+
+
+@contextmanager
+def open_table(
+    path: str | os.PathLike[str],
+    form: Format | None = None,
+    *,
+    wanted: Sequence[str] = (),
+    progress: bool | None = None,
+) -> Iterator[Table]:
+    """Read a CSV, TSV, gzip or Parquet file once, and yield it as a `Table`.
+
+    Parameters
+    ----------
+    path : path
+        The ending, in any case, tells Parquet and gzip from plain text.
+    form : Format, optional
+    wanted : sequence of str
+        Names that the header holds, by which it is found below a title.
+    progress : bool, optional
+        Whether long steps show a bar on standard error. By default, in a terminal.
+
+    Raises
+    ------
+    ValueError
+        If any row cannot be read. No row with something in it is ever left out silently.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "scores.csv")
+    ...     _ = path.write_text("Region;Score\\nNA;1,5\\nna ;2\\n")
+    ...     with open_table(path, Format(decimal=",")) as table:
+    ...         table.numbers(table.column("score")), table.labels(0).names
+    (array([1.5, 2. ]), ['NA'])
+    """
+    path, form = Path(path), form or Format()
+    with open_database(progress) as database:
+        try:
+            loaded = load(database, path, wanted, form)
+        except (ValueError, csv.Error, duckdb.Error) as error:
+            raise ValueError(f"{path}: {str(error).splitlines()[0]}") from None
+        yield Table(database, path, loaded, form)

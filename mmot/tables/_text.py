@@ -1,0 +1,38 @@
+"""Comparing names as people type them, and quoting them in messages."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+# What spreadsheets and statistics programs write for a missing number. Never applied to labels.
+MISSING_NUMBERS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", ".")
+
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
+_WHOLE = re.compile(r"^(-?\d+)[.,]0{1,2}$")
+
+
+def tidy(text: str) -> str:
+    """`text` with composed accents, single plain spaces inside and none around it."""
+    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
+
+
+def fold(text: str) -> str:
+    """The form in which two spellings of one name or label are equal.
+
+    Examples
+    --------
+    >>> fold(" Asia  PACIFIC"), fold("1.0")
+    ('asia pacific', '1')
+    """
+    return _WHOLE.sub(r"\1", tidy(text).casefold())
+
+
+def shown(text: str, width: int = 60) -> str:
+    """`text` in quotes, on one line, with control characters escaped."""
+    return repr(text if len(text) <= width else text[: width - 3] + "...")
+
+
+def listing(texts: Iterable[str], limit: int = 200) -> str:
+    names = [shown(text) for text in texts]
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
