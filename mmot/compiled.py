@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 
-__all__ = ["jit", "thread_count", "thread_map", "vector_jit"]
+__all__ = ["fused_jit", "jit", "no_nan_jit", "thread_count", "thread_map", "vector_jit"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -28,9 +28,19 @@ def jit(function: F) -> F:
     return _compile(function)
 
 
+def fused_jit(function: F) -> F:
+    """Compile like `jit`, but let a multiplication and an addition round as one."""
+    return _compile(function, fastmath={"contract"})
+
+
 def vector_jit(function: F) -> F:
     """Compile like `jit`, but let sums be reordered and fused. Infinities and NaN still work."""
     return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+
+
+def no_nan_jit(function: F) -> F:
+    """Compile a loop that can never meet NaN, so that a running maximum vectorises."""
+    return _compile(function, fastmath={"nnan", "contract", "nsz"})
 
 
 def thread_count() -> int:

@@ -1,0 +1,78 @@
+"""The time and iterations that a solve may use, and the progress that it shows."""
+
+import math
+import sys
+import time
+from typing import Any
+
+BUDGET = 1800.0
+"""Seconds that a solve may take when the caller sets no `time_limit`."""
+PROOF_BUDGET = 120.0
+"""Seconds that one search over all tuples may take when the caller sets no `time_limit`."""
+QUIET = 1.5
+"""Seconds before a progress bar appears by itself."""
+
+
+class Clock:
+    """Counts iterations, keeps the deadline and draws the progress bar."""
+
+    def __init__(
+        self, time_limit: float | None = None, progress: bool | None = False, tol: float = 1e-9
+    ) -> None:
+        self.start = time.monotonic()
+        self.limited = time_limit is not None
+        self.deadline = self.start + (BUDGET if time_limit is None else time_limit)
+        self.history: list[tuple[float, float]] = []
+        self.proof_abandoned = False
+        self._tol = tol
+        self._bar: Any = None
+        if progress is None:
+            terminal = sys.stderr is not None and sys.stderr.isatty()
+            self._show_after = QUIET if terminal or "ipykernel" in sys.modules else math.inf
+        else:
+            self._show_after = 0.0 if progress else math.inf
+
+    @property
+    def n_iter(self) -> int:
+        return len(self.history)
+
+    @property
+    def expired(self) -> bool:
+        return time.monotonic() >= self.deadline
+
+    def proof_deadline(self) -> float:
+        """When a search over all tuples that starts now must give up."""
+        if self.limited:
+            return self.deadline
+        return min(self.deadline, time.monotonic() + PROOF_BUDGET)
+
+    def tick(self, residual: float) -> None:
+        """Record one iteration and what is left of the error."""
+        self.history.append((time.monotonic() - self.start, float(residual)))
+        self.show()
+
+    def show(self) -> None:
+        """Draw the bar, which runs over the digits between an error of 1 and `tol`."""
+        seconds = time.monotonic() - self.start
+        if seconds < self._show_after:
+            return
+        if self._bar is None:
+            from tqdm import tqdm
+
+            self._bar = tqdm(total=100, leave=False, bar_format="mmot |{bar}| {desc}")
+        residual = self.history[-1][1] if self.history else 1.0
+        if 0 < residual < 1 and self._tol < 1:
+            self._bar.n = max(self._bar.n, min(100, int(100 * math.log(residual, self._tol))))
+        text = f"{seconds:.0f} s, iteration {self.n_iter}, error {residual:.1e}"
+        self._bar.set_description_str(text, refresh=False)
+        if time.time() - self._bar.last_print_t > 0.1:
+            self._bar.last_print_t = time.time()
+            self._bar.refresh()
+
+    def stopped_status(self) -> str:
+        """The status of a solve that ends short of its tolerance."""
+        return "time_limit" if self.limited and self.expired else "not_converged"
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

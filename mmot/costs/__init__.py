@@ -1,0 +1,1 @@
+"""Costs. Each knows its own structure and answers the solvers' few questions."""

@@ -1,0 +1,222 @@
+"""The questions that a solver may ask of a cost, with answers that need no structure."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from mmot import checks
+from mmot.blocks import BLOCK, MatrixView, tuple_sums
+from mmot.gibbs.base import Gibbs
+from mmot.gibbs.dense import DenseGibbs
+from mmot.gibbs.streamed import StreamedGibbs
+from mmot.kernels.shortlist import Shortlist, offer_fibres, scan
+from mmot.memory import require_room
+from mmot.staircase import Staircase
+from mmot.types import Floats, Ints, Shape, Vectors
+
+SMALL = 1 << 20
+"""Cells up to which a cost is cheaper to tabulate than to treat by its structure."""
+SCAN_LIMIT = 10**12
+"""Cells past which no scan of all tuples is begun."""
+
+
+class Priced(NamedTuple):
+    """The answer of `Cost.price`.
+
+    Attributes
+    ----------
+    indices : array of int, shape (m, k)
+        Tuples of low reduced cost, in any order. Repeats do no harm.
+    bound : float
+        No tuple at all has a lower reduced cost. It is -inf if nothing is known.
+    """
+
+    indices: Ints
+    bound: float
+
+
+class Part(NamedTuple):
+    """A term of a cost that involves only some of the axes."""
+
+    axes: tuple[int, ...]
+    cost: "Cost"
+
+
+class Cost(ABC):
+    """A cost on index tuples. Subclass it to solve problems with a structure of your own.
+
+    Set `shape` and write `evaluate`. That serves every solver by visiting all tuples in blocks.
+    Write `price` as well, and the exact solver needs no more than that, at any size.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        The size of each marginal.
+    """
+
+    shape: Shape
+
+    @abstractmethod
+    def evaluate(self, indices: Ints) -> Floats:
+        """The costs of the tuples in the rows of `indices`, shape (m, k). +inf forbids a tuple."""
+
+    def price(
+        self, potentials: Vectors, *, threshold: float, limit: int, deadline: float
+    ) -> Priced:
+        """Find the tuples of lowest reduced cost, ``C[t] - sum_i potentials[i][t_i]``.
+
+        Parameters
+        ----------
+        potentials : list of ndarray
+        threshold : float
+            Tuples at or above this reduced cost are of no use. If any lies below it, return
+            the lowest; more of them mean fewer rounds.
+        limit : int
+            About how many tuples the solver can use.
+        deadline : float
+            The value of `time.monotonic()` at which to give up and return a weaker bound.
+
+        Returns
+        -------
+        Priced
+            The tuples, and a bound that holds for every tuple. The certificate rests on it.
+        """
+        if math.prod(self.shape) > SCAN_LIMIT:
+            return Priced(np.empty((0, len(self.shape)), np.int64), -math.inf)
+        view, flat = MatrixView(self.shape), np.concatenate(potentials)
+        shortlist = Shortlist.empty(self.shape, threshold, limit)
+        for rows in view.row_ranges():
+            if rows.start and time.monotonic() > deadline:
+                return Priced(shortlist.kept(), -math.inf)
+            scan(shortlist, self.block(view, rows), rows.start, flat, view.columns)
+        return Priced(shortlist.kept(), shortlist.least())
+
+    def to_dense(self) -> Floats:
+        """The whole tensor. Raises `TooLargeError` if it cannot fit in memory."""
+        require_room(self.shape, "the dense cost", "pass the cost itself to mmot.solve instead")
+        view = MatrixView(self.shape)
+        matrix = np.empty((view.rows, view.width))
+        for rows in view.row_ranges():
+            matrix[rows.start : rows.stop] = self.block(view, rows)
+        return matrix.reshape(self.shape)
+
+    # The rest is for the solvers and the built-in costs, and may change.
+
+    def values(self, tuples: Ints) -> Floats:
+        """`evaluate`, in blocks, with its answer checked."""
+        name, found = f"the cost from {type(self).__name__}", np.empty(len(tuples))
+        for first in range(0, len(tuples), BLOCK):
+            some = tuples[first : first + BLOCK]
+            values = checks.real_array(self.evaluate(some), name)
+            if values.shape != (len(some),):
+                raise ValueError(f"{name} has shape {values.shape} for {len(some)} tuples")
+            checks.check_cost_values(values, name, some)
+            found[first : first + BLOCK] = values
+        return found
+
+    def block(self, view: MatrixView, rows: range) -> Floats:
+        """Some rows of the cost, seen as a matrix."""
+        return self.values(view.tuples(rows)).reshape(len(rows), view.width)
+
+    def fibres(self, tuples: Ints, axis: int, values: Floats) -> Floats:
+        """The costs of `tuples`, known to be `values`, with each point of `axis` put in."""
+        n = self.shape[axis]
+        varied = np.repeat(tuples, n, axis=0)
+        varied[:, axis] = np.tile(np.arange(n), len(tuples))
+        return self.values(varied).reshape(len(tuples), n)
+
+    def hard_to_price(self) -> bool:
+        """Whether `price` is so slow that local search should go first."""
+        return type(self).price is Cost.price and math.prod(self.shape) > SMALL
+
+    def search(self, potentials: Vectors, seeds: Ints, threshold: float, limit: int) -> Ints:
+        """Tuples of low reduced cost, found by changing one entry of `seeds` at a time."""
+        shortlist = Shortlist.empty(self.shape, threshold, limit)
+        step = max(1, 4 * BLOCK // max(self.shape) // len(self.shape))
+        for first in range(0, len(seeds), step):
+            tuples = seeds[first : first + step].astype(np.int64)
+            values = self.values(tuples)
+            for _ in range(4):
+                before = tuples.copy()
+                for axis, f in enumerate(potentials):
+                    costs = self.fibres(tuples, axis, values)
+                    others = tuple_sums(potentials, tuples) - f[tuples[:, axis]]
+                    reduced = costs - f - others[:, None]
+                    offer_fibres(shortlist, tuples, axis, reduced)
+                    tuples[:, axis] = reduced.argmin(axis=1)
+                    values = costs[np.arange(len(tuples)), tuples[:, axis]]
+                moved = (tuples != before).any(axis=1)
+                tuples, values = tuples[moved], values[moved]
+                if not len(tuples):
+                    break
+        return shortlist.kept()
+
+    def gibbs(self, reg: float) -> Gibbs:
+        """The family of measures exp(h_1 + ... + h_k - C / reg)."""
+        if math.prod(self.shape) <= SMALL:
+            return DenseGibbs(self.to_dense(), reg)
+        return StreamedGibbs(self.shape, self.values, reg)
+
+    def take(self, keep: list[Ints]) -> "Cost | None":
+        """The same cost on fewer points, if it has a direct way to drop some."""
+        return None
+
+    def without_offset(self) -> tuple["Cost", float]:
+        """The cost less a constant, and that constant, if it is large enough to hide digits."""
+        return self, 0.0
+
+    def split(self, fixed: list[int]) -> list[Part] | None:
+        """Terms that sum to the cost, each sharing at most one fixed axis with those before."""
+        return None
+
+    def matrix(self) -> Floats | None:
+        """For two marginals, the cost as a matrix, if that is a fair way to hold it."""
+        return self.to_dense() if math.prod(self.shape) <= SMALL else None
+
+    def line(self) -> Vectors | None:
+        """Positions on the line, if the cost is submodular in the order that they give."""
+        return None
+
+    def staircase_value(self, stairs: Staircase) -> float:
+        """The cost of the quantile coupling, per unit mass."""
+        return float(self._along(stairs, stairs.atoms) @ stairs.widths(stairs.atoms))
+
+    def staircase_rises(self, stairs: Staircase) -> Floats:
+        """The change in cost at each step."""
+        return np.diff(self._along(stairs, np.arange(len(stairs.steps) + 1)))
+
+    def _along(self, stairs: Staircase, states: Ints) -> Floats:
+        pieces = np.array_split(states, 1 + len(states) * len(self.shape) // (16 * BLOCK))
+        return np.concatenate([self.values(stairs.tuples(piece)) for piece in pieces])
+
+    def sample_values(self) -> Floats:
+        """The costs of some random tuples, the same ones at each call."""
+        if math.prod(self.shape) <= 1024:
+            return self.to_dense().ravel()
+        rng = np.random.default_rng(0)
+        return self.values(rng.integers(self.shape, size=(1024, len(self.shape))))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(shape={self.shape})"
+
+
+def typical_spread(values: Floats) -> float:
+    """How much costs differ, leaving out penalties that dwarf all the rest. 0 if they do not."""
+    finite = np.sort(values[np.isfinite(values)])
+    excess = finite - finite[:1]
+    visible = excess[excess > 1e-13 * np.abs(finite[:1])]
+    if not len(visible):
+        return 0.0
+    jumps = np.flatnonzero(visible[1:] * 1e-5 > visible[:-1])
+    jumps = jumps[jumps >= len(visible) // 10]
+    ordinary = visible[: jumps[0] + 1] if len(jumps) else visible
+    return float(max(ordinary[int(0.9 * len(ordinary))] - ordinary[0], ordinary[0])) / 3
+
+
+def large_offset(values: Floats) -> float:
+    """The least of `values`, if it dwarfs their differences, and otherwise 0."""
+    least = float(values.min())
+    return least if math.inf > abs(least) > 1e3 * typical_spread(values) else 0.0

@@ -1,0 +1,87 @@
+"""A cost given entry by entry."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mmot import checks
+from mmot.blocks import MatrixView
+from mmot.compiled import thread_count, thread_map
+from mmot.costs.base import Cost, Priced, large_offset
+from mmot.errors import InfeasibleError
+from mmot.gibbs.dense import DenseGibbs
+from mmot.kernels.shortlist import Shortlist, scan
+from mmot.memory import require_room
+from mmot.types import Floats, Ints, Vectors
+
+INSTEAD = "describe the cost by mmot.PairwiseCost, mmot.BarycenterCost or mmot.FunctionCost"
+THREADED = 1 << 21
+BETWEEN_SIGNALS = 1 << 26
+"""Cells that one compiled call may scan; Ctrl-C is only heard between calls."""
+
+
+class DenseCost(Cost):
+    """Wraps a float64 tensor without copying it."""
+
+    def __init__(self, tensor: Floats) -> None:
+        self.tensor, self.shape = tensor.view(), tensor.shape
+        self.tensor.flags.writeable = False
+
+    @classmethod
+    def checked(cls, values: Any) -> "DenseCost":
+        """From the caller's array."""
+        if isinstance(values, dict):
+            raise ValueError("cost is a dict; wrap matrices on edges in mmot.PairwiseCost")
+        if callable(values):
+            raise ValueError("cost is a function; wrap it in mmot.FunctionCost(fn, points)")
+        require_room(tuple(getattr(values, "shape", ())), "the dense cost", INSTEAD)
+        tensor = checks.real_array(values, "cost")
+        if tensor.ndim < 2 or tensor.size == 0:
+            raise ValueError(
+                f"cost needs one axis for each of two or more marginals, and none may be empty; "
+                f"its shape is {tensor.shape}"
+            )
+        if checks.check_cost_values(tensor, "cost") == math.inf:
+            raise InfeasibleError("the problem is infeasible: every entry of cost is +inf")
+        return cls(tensor)
+
+    def evaluate(self, indices: Ints) -> Floats:
+        return self.tensor[tuple(indices.T)]
+
+    def price(
+        self, potentials: Vectors, *, threshold: float, limit: int, deadline: float
+    ) -> Priced:
+        view, flat = MatrixView(self.shape), np.concatenate(potentials)
+        workers = thread_count() if self.tensor.size >= THREADED else 1
+        lists = [Shortlist.empty(self.shape, threshold, limit) for _ in range(workers)]
+        ranges = list(view.row_ranges(min(self.tensor.size // workers + view.width, BETWEEN_SIGNALS)))
+
+        def work(job: tuple[Shortlist, range]) -> None:
+            scan(job[0], self.block(view, job[1]), job[1].start, flat, view.columns)
+
+        for first in range(0, len(ranges), workers):
+            thread_map(work, list(zip(lists, ranges[first : first + workers])))
+        return Priced(np.concatenate([s.kept() for s in lists]), min(s.least() for s in lists))
+
+    def to_dense(self) -> Floats:
+        return self.tensor
+
+    def matrix(self) -> Floats:
+        return self.tensor
+
+    def block(self, view: MatrixView, rows: range) -> Floats:
+        return self.tensor.reshape(view.rows, view.width)[rows.start : rows.stop]
+
+    def gibbs(self, reg: float) -> DenseGibbs:
+        return DenseGibbs(self.tensor, reg)
+
+    def take(self, keep: list[Ints]) -> "DenseCost":
+        return DenseCost(self.tensor[np.ix_(*keep)])
+
+    def without_offset(self) -> tuple[Cost, float]:
+        if not large_offset(self.sample_values()):
+            return self, 0.0
+        # The sample may have met nothing but penalties, so ask again beside the true least.
+        offset = large_offset(np.append(self.sample_values(), self.tensor.min()))
+        return (DenseCost(self.tensor - offset), offset) if offset else (self, 0.0)

@@ -1,0 +1,240 @@
+"""A cost that is a sum of terms on the edges of a graph."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from mmot import checks
+from mmot.costs.base import SMALL, Cost, Part, Priced, large_offset
+from mmot.costs.dense import DenseCost
+from mmot.costs.graph_pricing import Brancher, Matrices, price_by_elimination
+from mmot.costs.graphs import independent_blocks
+from mmot.costs.metrics import LINE_POWERS, Metric, metric_matrix
+from mmot.elimination import Factor, Order, elimination_order, total
+from mmot.gibbs.base import Gibbs
+from mmot.gibbs.dense import DenseGibbs
+from mmot.gibbs.graph import GraphGibbs
+from mmot.memory import array_limit, require_room
+from mmot.types import Floats, Ints, Shape, Vectors
+
+TABLE_LIMIT = 40_000_000
+"""The largest table with which pricing goes by elimination."""
+QUICK = 400_000_000
+"""Products up to which elimination is as quick as local search."""
+
+
+class PairwiseCost(Cost):
+    """The cost ``sum over edges (i, j) of matrices[i, j][x_i, x_j]``.
+
+    On a tree, time and memory follow the size of the matrices. On other graphs time grows as
+    n ** (width + 1) and memory as n ** width, where a cycle has width 2 and all pairs of k
+    marginals have width k - 1. Past that, exact solves search by branch and bound.
+
+    Parameters
+    ----------
+    matrices : dict of (int, int) to array of shape (n_i, n_j)
+        +inf forbids a pair. The matrices are copied.
+    shape : tuple of int, optional
+        The size of each marginal. Only needed if some marginal is on no edge.
+
+    Examples
+    --------
+    >>> import mmot
+    >>> swap = [[1, 0], [0, 1]]
+    >>> mmot.solve(mmot.PairwiseCost({(0, 1): swap, (1, 2): swap, (0, 2): swap})).value
+    1.0
+    """
+
+    def __init__(self, matrices: Mapping[tuple[int, int], Any], shape: Shape | None = None) -> None:
+        if not isinstance(matrices, Mapping) or not (matrices or shape):
+            raise ValueError("matrices must be a dict from edges (i, j) to arrays, not empty")
+        sizes = {i: checks.whole_number(n, f"shape[{i}]", 1) for i, n in enumerate(shape or ())}
+        self.matrices: Matrices = {}
+        copies: dict[tuple[int, bool], Floats] = {}
+        for edge, values in list(matrices.items()):
+            i, j = _checked_edge(edge, len(shape) if shape else None)
+            name = f"the matrix on edge {(i, j)}"
+            matrix = checks.real_array(values, name)
+            if matrix.ndim != 2 or not matrix.size:
+                raise ValueError(f"{name} must have two axes, neither empty, not {matrix.shape}")
+            checks.check_cost_values(matrix, name)
+            for axis, n in zip((i, j), matrix.shape):
+                if sizes.setdefault(axis, n) != n:
+                    raise ValueError(
+                        f"shape mismatch: {name} gives marginal {axis} {n} points, "
+                        f"but it has {sizes[axis]}"
+                    )
+            key = id(values), i < j  # one matrix on many edges is copied once
+            if key not in copies:
+                copies[key] = (matrix if i < j else matrix.T).copy()
+            _add(self.matrices, (min(i, j), max(i, j)), copies[key])
+        if len(sizes) <= max(sizes):
+            missing = next(i for i in range(max(sizes)) if i not in sizes)
+            raise ValueError(f"marginal {missing} is on no edge, so its size is unknown: give shape=")
+        self.shape = tuple(sizes[i] for i in range(len(sizes)))
+
+    @classmethod
+    def from_points(
+        cls, points: Any, metric: Metric = "sqeuclidean", edges: Any = None, edge_weights: Any = None
+    ) -> "PairwiseCost":
+        """The cost ``sum over edges (i, j) of edge_weight * metric(x_i, x_j)``.
+
+        Parameters
+        ----------
+        points : list of arrays of shape (n_i,) or (n_i, d)
+        metric : str or callable
+            "coulomb" (1 / distance, and +inf at distance 0), a metric of
+            `scipy.spatial.distance.cdist`, or as there a function of two single points.
+        edges : list of (int, int), optional
+            By default all pairs.
+        edge_weights : array with one number for each edge, optional
+        """
+        sets = checks.point_sets(points)
+        if not isinstance(metric, str) and not callable(metric):
+            raise ValueError(f"metric must be a name or a function of two points, not {metric!r}")
+        pairs = combinations(range(len(sets)), 2) if edges is None else edges
+        pairs = [_checked_edge(edge, len(sets)) for edge in pairs]
+        factors = np.ones(len(pairs)) if edge_weights is None else edge_weights
+        factors = checks.vector(factors, "edge_weights", len(pairs))
+        terms = [(i, j, float(weight)) for (i, j), weight in zip(pairs, factors) if weight]
+        if sets[0][0].size == 1 and isinstance(metric, str) and metric in LINE_POWERS and (factors >= 0).all():
+            return _LineCost([x.ravel() for x in sets], metric, terms)
+        return _trusted(tuple(map(len, sets)), _metric_matrices(sets, metric, terms))
+
+    @cached_property
+    def _order(self) -> Order:
+        singles = ((axis,) for axis in range(len(self.shape)))
+        return elimination_order(self.shape, tuple(sorted((*self.matrices, *singles))))
+
+    @cached_property
+    def _brancher(self) -> Brancher:
+        return Brancher(self.shape, self.matrices, self._order)
+
+    def narrow(self) -> bool:
+        """Whether the tables of an elimination are small enough to price with."""
+        held = max((matrix.size for matrix in self.matrices.values()), default=0)
+        return self._order.largest_table <= max(held, min(TABLE_LIMIT, array_limit() // 32))
+
+    def evaluate(self, indices: Ints) -> Floats:
+        costs, columns = np.zeros(len(indices)), np.ascontiguousarray(indices.T)
+        for (i, j), matrix in self.matrices.items():
+            costs += matrix[columns[i], columns[j]]
+        return costs
+
+    def price(
+        self, potentials: Vectors, *, threshold: float, limit: int, deadline: float
+    ) -> Priced:
+        if self.narrow():
+            return price_by_elimination(self.shape, self.matrices, potentials, threshold, limit)
+        return self._brancher.price(potentials, threshold, limit, deadline)
+
+    def hard_to_price(self) -> bool:
+        return not self.narrow() or self._order.products > QUICK
+
+    def fibres(self, tuples: Ints, axis: int, values: Floats) -> Floats:
+        costs = np.zeros((len(tuples), self.shape[axis]))
+        for (i, j), matrix in self.matrices.items():
+            if axis in (i, j):
+                costs += matrix[tuples[:, i]] if j == axis else matrix.T[tuples[:, j]]
+        held = costs[np.arange(len(tuples)), tuples[:, axis]]
+        if np.isfinite(values).all() and np.abs(held).max() <= 1e3 * np.abs(values).min():
+            return costs + (values - held)[:, None]
+        for (i, j), matrix in self.matrices.items():
+            if axis not in (i, j):
+                costs += matrix[tuples[:, i], tuples[:, j]][:, None]
+        return costs
+
+    def to_dense(self) -> Floats:
+        require_room(self.shape, "the dense cost", "pass the cost itself to mmot.solve instead")
+        tensor, axes = np.zeros(self.shape), tuple(range(len(self.shape)))
+        for edge, matrix in self.matrices.items():
+            tensor += total([Factor(edge, matrix)], axes)
+        return tensor
+
+    def matrix(self) -> Floats:
+        return self.matrices[0, 1] if self.matrices else self.to_dense()
+
+    def gibbs(self, reg: float) -> Gibbs:
+        if len(self.shape) == 2 and self.matrices:
+            return DenseGibbs(self.matrix(), reg)
+        if math.prod(self.shape) <= SMALL // 4 and len(self.shape) < 32:
+            return DenseGibbs(self.to_dense(), reg)
+        return GraphGibbs(self.shape, self.matrices, reg)
+
+    def take(self, keep: list[Ints]) -> "PairwiseCost":
+        matrices = {(i, j): m[np.ix_(keep[i], keep[j])] for (i, j), m in self.matrices.items()}
+        return _trusted(tuple(map(len, keep)), matrices)
+
+    def without_offset(self) -> tuple[Cost, float]:
+        if not large_offset(self.sample_values()):
+            return self, 0.0
+        offsets = {edge: large_offset(m.ravel()) for edge, m in self.matrices.items()}
+        lowered = {edge: matrix - offsets[edge] for edge, matrix in self.matrices.items()}
+        return _trusted(self.shape, lowered), math.fsum(offsets.values())
+
+    def split(self, fixed: list[int]) -> list[Part] | None:
+        blocks = independent_blocks(len(self.shape), list(self.matrices), fixed)
+        parts = []
+        for axes, edges in blocks:
+            place = {axis: number for number, axis in enumerate(axes)}
+            matrices = {(place[i], place[j]): self.matrices[i, j] for i, j in edges}
+            cost = _trusted(tuple(self.shape[axis] for axis in axes), matrices)
+            parts.append(Part(axes, DenseCost(cost.matrix()) if len(axes) == 2 else cost))
+        return parts if len(parts) > 1 else None
+
+
+class _LineCost(PairwiseCost):
+    """Convex terms on the line. The quantile coupling solves it, so matrices wait until needed."""
+
+    def __init__(self, points: Vectors, metric: str, terms: list[tuple[int, int, float]]) -> None:
+        self._points, self._metric, self._terms = points, metric, terms
+        self.shape = tuple(map(len, points))
+
+    @cached_property
+    def matrices(self) -> Matrices:  # type: ignore[override]
+        return _metric_matrices(self._points, self._metric, self._terms)
+
+    def evaluate(self, indices: Ints) -> Floats:
+        x = [points[column] for points, column in zip(self._points, indices.T)]
+        costs = np.zeros(len(indices))
+        for i, j, weight in self._terms:
+            costs += weight * np.abs(x[i] - x[j]) ** LINE_POWERS[self._metric]
+        return costs
+
+    def line(self) -> Vectors:
+        return self._points
+
+
+def _trusted(shape: Shape, matrices: Matrices) -> PairwiseCost:
+    """A cost on matrices that are checked and private already."""
+    cost = PairwiseCost.__new__(PairwiseCost)
+    cost.shape, cost.matrices = shape, matrices
+    return cost
+
+
+def _add(matrices: Matrices, edge: tuple[int, int], matrix: Floats) -> None:
+    matrices[edge] = matrices[edge] + matrix if edge in matrices else matrix
+
+
+def _checked_edge(edge: Any, k: int | None) -> tuple[int, int]:
+    if np.shape(edge) != (2,):
+        raise ValueError(f"an edge must be a pair (i, j) of marginals, not {edge!r}")
+    i, j = (checks.whole_number(axis, f"each end of edge {edge!r}") for axis in edge)
+    if i == j or (k is not None and max(i, j) >= k):
+        among = "" if k is None else f" from 0 to {k - 1}"
+        raise ValueError(f"edge {(i, j)} must join two different marginals{among}")
+    return i, j
+
+
+def _metric_matrices(points: Vectors, metric: Metric, terms: list[tuple[int, int, float]]) -> Matrices:
+    cells = sum(len(points[i]) * len(points[j]) for i, j, _ in terms)
+    require_room((cells,), "the set of edge matrices", "use fewer points or edges")
+    matrices: Matrices = {}
+    for i, j, weight in terms:
+        matrix = metric_matrix(points[i], points[j], metric, weight, f"the cost on edge {(i, j)}")
+        _add(matrices, (min(i, j), max(i, j)), matrix if i < j else matrix.T.copy())
+    return matrices

@@ -1,0 +1,191 @@
+"""The Gibbs measure of a dense cost, as a stored kernel times scalings."""
+
+import math
+from itertools import combinations
+
+import numpy as np
+
+from mmot import arrays
+from mmot.blocks import MatrixView, outer_sum, unravel
+from mmot.gibbs.base import Gibbs
+from mmot.kernels.draws import invert_cdf
+from mmot.types import Array, Floats, Ints, Shape, Vectors
+
+REABSORB = 5.0
+"""How far h must have moved before rebuilding the kernel can rescue a small marginal."""
+
+
+def _halves(shape: Shape) -> int:
+    """The cut that makes a tensor the squarest matrix."""
+    cuts = range(1, max(len(shape), 2))
+    return min(cuts, key=lambda cut: math.prod(shape[:cut]) + math.prod(shape[cut:]))
+
+
+class DenseGibbs(Gibbs):
+    """P = kernel * u_1 * ... * u_k * exp(level), where the kernel has absorbed an earlier h.
+
+    A sweep over all axes takes two matrix-vector products. The kernel's largest entry is 1 and
+    each u is at most 1, so whatever underflowed is tiny in absolute terms: a marginal above
+    `arrays.trusted` is right, and any other is recomputed from the cost in the log domain.
+    """
+
+    def __init__(self, tensor: Array, reg: float) -> None:
+        self.shape, self.reg = tuple(tensor.shape), reg
+        self._xp, self._view = arrays.namespace(tensor), MatrixView(self.shape)
+        self._cost: Array = tensor
+        self._kernel: Array = None
+        self._cut = _halves(self.shape)
+        self._trusted = arrays.trusted(tensor)
+
+    def sweep_work(self) -> float:
+        return self._pass_work() * 2 + 3e4 * len(self.shape)
+
+    def pair_work(self, axes: list[int]) -> float:
+        return self._pass_work() * 3 + 3e4 * len(self.shape) ** 2
+
+    def _pass_work(self) -> float:
+        return math.prod(self.shape) * (0.4 if self._xp is np else 0.004)
+
+    def _matrix(self, tensor: Array) -> Array:
+        return self._xp.reshape(tensor, (self._view.rows, self._view.width))
+
+    def _outer_sum(self, h: Vectors) -> Array:
+        return arrays.beside(outer_sum(h), self._cost)
+
+    def _absorb(self, h: Vectors) -> None:
+        cost, scale, split = self._matrix(self._cost), -1 / self.reg, self._view.split
+        rows, columns = self._outer_sum(h[:split]), self._outer_sum(h[split:])
+        peaks = arrays.row_peaks(cost, scale, columns) + rows
+        self._peak = float(arrays.finite_or_zero(self._xp.max(peaks)))
+        self._kernel = arrays.exp_affine(cost, scale, rows - self._peak, columns, self._kernel)
+        self._base = list(h)
+        self._seen: list[Floats | None] = [None] * len(h)
+        self._u: list[Array] = [None] * len(h)
+        self._tops, self._drift = [0.0] * len(h), [0.0] * len(h)
+        self._sides: dict[bool, Array] = {}
+
+    def _follow(self, h: Vectors) -> None:
+        """Bring the scalings up to date with h."""
+        if self._kernel is None:
+            self._absorb(h)
+        for axis, vector in enumerate(h):
+            if vector is not self._seen[axis]:
+                moved = vector - arrays.finite_or_zero(self._base[axis])
+                top = float(moved.max())
+                self._u[axis] = arrays.beside(np.exp(moved - top), self._kernel)
+                self._seen[axis], self._tops[axis] = vector, top
+                self._drift[axis] = top - float(moved.min())
+                self._sides.pop(axis >= self._cut, None)
+
+    def _level(self) -> float:
+        return self._peak + math.fsum(self._tops)
+
+    def _outer(self, axes: range | list[int]) -> Array:
+        product = self._u[axes[0]]
+        for axis in axes[1:]:
+            product = self._xp.reshape(product[:, None] * self._u[axis], (-1,))
+        return product
+
+    def _sum_out(self, tensor: Array, held: list[int], gone: list[int]) -> Array:
+        """Contract neighbouring axes `gone` of a flat tensor over `held` with their scalings."""
+        if not gone:
+            return tensor
+        u, reshape = self._outer(gone), self._xp.reshape
+        before = math.prod(self.shape[i] for i in held if i < gone[0])
+        if gone[-1] == held[-1]:
+            return reshape(tensor, (before, -1)) @ u
+        if before == 1:
+            return u @ reshape(tensor, (u.shape[0], -1))
+        return reshape(u @ reshape(tensor, (before, u.shape[0], -1)), (-1,))
+
+    def _reduce(self, tensor: Array, held: list[int], keep: tuple[int, ...]) -> Floats:
+        """The scaled marginal, on the host, of the rising axes `keep`."""
+        ends = (-1, *keep, len(self.shape))
+        runs = [[i for i in held if low < i < high] for low, high in zip(ends, ends[1:])]
+        for run in sorted(runs, key=lambda run: -math.prod(self.shape[i] for i in run)):
+            tensor, held = self._sum_out(tensor, held, run), [i for i in held if i not in run]
+        scaled = self._xp.reshape(tensor, (-1,)) * self._outer(list(keep))
+        return arrays.to_host(scaled).reshape([self.shape[i] for i in keep])
+
+    def _scaled_marginal(self, axis: int) -> Floats:
+        axes, left = list(range(len(self.shape))), axis < self._cut
+        own, other = axes[: self._cut], axes[self._cut :]
+        if not left:
+            own, other = other, own
+        if left not in self._sides:
+            self._sides[left] = self._sum_out(self._kernel, axes, other)
+        return self._reduce(self._sides[left], own, (axis,))
+
+    def log_marginal(self, h: Vectors, axis: int) -> Floats:
+        self._follow(h)
+        scaled = self._scaled_marginal(axis)
+        if scaled.min() >= self._trusted:
+            return np.log(scaled) + self._level()
+        if sum(self._drift) > REABSORB:
+            self._absorb(h)
+            return self.log_marginal(h, axis)
+        logs = arrays.log(scaled) + self._level()
+        weak = np.flatnonzero(scaled < self._trusted)
+        others, xp = self._outer_sum([*h[:axis], *h[axis + 1 :]]), self._xp
+        for some in np.array_split(weak, 1 + len(weak) * others.shape[0] // (1 << 22)):
+            if len(some):
+                slices = xp.take(self._cost, arrays.beside(some, self._cost), axis=axis)
+                matrix = xp.reshape(xp.moveaxis(slices, axis, 0), (len(some), -1))
+                sums = arrays.log_sum_rows(matrix, -1 / self.reg, others)
+                logs[some] = arrays.to_host(sums) + h[axis][some]
+        return logs
+
+    def marginal(self, h: Vectors, axes: tuple[int, ...]) -> Floats:
+        self._follow(h)
+        rising = tuple(sorted(axes))
+        scaled = self._reduce(self._kernel, list(range(len(self.shape))), rising)
+        scaled *= np.exp(self._level())
+        return scaled.transpose([rising.index(axis) for axis in axes])
+
+    def pair_marginals(self, h: Vectors, axes: list[int]) -> dict[tuple[int, int], Floats]:
+        """Three passes serve all pairs: each pair misses one of three groups of axes."""
+        k = len(self.shape)
+        if k == 2:
+            return super().pair_marginals(h, axes)
+        self._follow(h)
+        every, pairs = list(range(k)), {}
+        for group in (every[: k // 3], every[k // 3 : k - k // 3], every[k - k // 3 :]):
+            held = [i for i in every if i not in group]
+            wanted = [p for p in combinations(axes, 2) if p[::-1] not in pairs and {*p} <= {*held}]
+            if wanted:
+                tensor = self._sum_out(self._kernel, every, group)
+                for i, j in wanted:
+                    pairs[j, i] = self._reduce(tensor, held, (i, j)).T * np.exp(self._level())
+        return pairs
+
+    def mean_cost(self, h: Vectors) -> float:
+        self._follow(h)
+        split, k = self._view.split, len(self.shape)
+        rows = arrays.weighted_rows(
+            self._kernel, self._matrix(self._cost), self._outer(range(split, k))
+        )
+        total = self._xp.sum(rows * self._outer(range(split)) if split else rows)
+        return float(total) * float(np.exp(self._level()))
+
+    def draw(self, h: Vectors, axis: int, indices: Ints, u: Floats) -> Ints:
+        self._follow(h)
+        others = [i for i in range(len(self.shape)) if i != axis]
+        kernel = self._xp.moveaxis(self._xp.reshape(self._kernel, self.shape), axis, 0)
+        scaling = self._outer(others) if others else 1.0
+        order, cells = np.argsort(indices, kind="stable"), np.empty(len(indices), np.int64)
+        points, firsts = np.unique(indices[order], return_index=True)
+        for point, rows in zip(points.tolist(), np.split(order, firsts[1:])):
+            mass = self._xp.reshape(kernel[point], (-1,)) * scaling
+            cells[rows] = invert_cdf(arrays.to_host(mass), u[rows])
+        tuples = unravel(cells, tuple(self.shape[i] for i in others))
+        return np.insert(tuples, axis, indices, axis=1)
+
+    def detach(self) -> None:
+        self._cost = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**self.__dict__, "_xp": None}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        self.__dict__.update(state)
+        self._xp = arrays.namespace(self._kernel)

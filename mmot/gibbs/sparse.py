@@ -1,0 +1,44 @@
+"""A Gibbs measure on a working set of tuples."""
+
+import numpy as np
+
+from mmot.gibbs.base import Gibbs
+from mmot.kernels.exponential import grouped_log_sum, shift_logs
+from mmot.kernels.hessian import Triangle, from_tuples
+from mmot.types import Floats, Ints, Shape, Vectors
+
+LIGHT = 1e-5
+"""Tuples that hold less of each of their points are left out of the Hessian's links."""
+
+
+class SparseGibbs(Gibbs):
+    """P[t] = exp(base[t] + h_1 + ... + h_k) on the given tuples, and 0 elsewhere."""
+
+    def __init__(self, shape: Shape, tuples: Ints, base: Floats, reg: float) -> None:
+        self.shape, self.reg, self._tuples = shape, reg, tuples
+        self._columns = np.ascontiguousarray(tuples.T).view(np.uint32)
+        self._logs, self._scratch = base.copy(), np.empty(len(base))
+        self._seen = [np.zeros(n) for n in shape]
+
+    def sweep_work(self) -> float:
+        return 5.0 * self._tuples.size + 2e4 * len(self.shape)
+
+    def pair_work(self, axes: list[int]) -> float:
+        return self._tuples.size * len(axes)
+
+    def logs(self, h: Vectors) -> Floats:
+        """The log mass of each tuple, valid until the next call."""
+        for axis, vector in enumerate(h):
+            if vector is not self._seen[axis]:
+                shift_logs(self._logs, self._columns[axis], vector, self._seen[axis])
+                self._seen[axis] = vector
+        return self._logs
+
+    def log_marginal(self, h: Vectors, axis: int) -> Floats:
+        return grouped_log_sum(self.logs(h), self._columns[axis], self.shape[axis], self._scratch)
+
+    def hessian(self, h: Vectors, axes: list[int], scales: Vectors) -> Triangle:
+        starts = np.cumsum([0, *(self.shape[i] for i in axes[:-1])], dtype=np.int32)
+        rows = np.ascontiguousarray(self._tuples[:, axes] + starts).view(np.uint32)
+        mass = np.exp(np.maximum(self.logs(h), -600))
+        return Triangle(*from_tuples(rows, mass, np.concatenate(scales), LIGHT))

@@ -1,0 +1,248 @@
+"""Pricing the barycenter cost by branch and bound on the centre.
+
+The least reduced cost is the minimum over y of F(y) = sum_i min_j (w_i |x_ij - y|^2 - f_ij),
+and it is met at the barycenter of the best tuple. Three facts settle a box of centres:
+
+- A point that another beats throughout the box can be dropped; the test is linear in y.
+- F(y) - |y - middle|^2 is concave, so its least value at a corner bounds F from below.
+- If no tuple of the remaining points has its barycenter in the box, the best is elsewhere.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mmot.compiled import jit
+from mmot.kernels.shortlist import Shortlist, offer
+from mmot.types import EPS, Floats, Ints
+
+FEW = 12
+"""Combinations up to which a box is settled by trying them all."""
+SHARED_DEPTH = 9
+"""Workers all walk the tree down to here, and divide the boxes at this depth."""
+
+
+class Search(NamedTuple):
+    """A depth-first search that can be paused. Level l + 1 holds the survivors of level l."""
+
+    state: Ints
+    """The number of open boxes."""
+    least: Floats
+    """The least reduced cost found, and the least bound of a box too small to split."""
+    boxes: Floats
+    levels: Ints
+    paths: Ints
+    bounds: Floats
+    survivors: Ints
+    ends: Ints
+
+    @classmethod
+    def start(cls, low: Floats, high: Floats, starts: Ints) -> "Search":
+        depth = 110 * len(low)
+        search = cls(
+            np.ones(1, np.int64),
+            np.full(2, np.inf),
+            np.empty((depth + 2, 2, len(low))),
+            np.zeros(depth + 2, np.int64),
+            np.zeros(depth + 2, np.int64),
+            np.full(depth + 2, -np.inf),
+            np.empty((depth + 2, starts[-1]), np.uint32),
+            np.empty((depth + 2, len(starts)), np.int64),
+        )
+        search.boxes[0] = low, high
+        search.survivors[0], search.ends[0] = np.arange(starts[-1]), starts
+        return search
+
+    def open_bound(self) -> float:
+        """A bound on every box that is not settled."""
+        return float(self.bounds[: self.state[0]].min(initial=self.least[1]))
+
+
+@jit
+def _reduced_cost(x: Floats, w: Floats, f: Floats, chosen: Ints, offset: Floats) -> float:
+    """Also leaves in `offset` the barycenter, less the first point."""
+    value = 0.0
+    for d in range(x.shape[1]):
+        origin, mean = x[chosen[0], d], 0.0
+        for i in range(len(w)):
+            mean += w[i] * (x[chosen[i], d] - origin)
+        for i in range(len(w)):
+            value += w[i] * (x[chosen[i], d] - origin - mean) ** 2
+        offset[d] = mean
+    for i in range(len(w)):
+        value -= f[chosen[i]]
+    return value
+
+
+@jit
+def tuple_costs(x: Floats, w: Floats, starts: Ints, tuples: Ints) -> Floats:
+    """The barycenter cost of each tuple, from differences so that a far origin costs no digits."""
+    costs, zeros = np.empty(len(tuples)), np.zeros(len(x))
+    chosen, offset = np.empty(len(w), np.int64), np.empty(x.shape[1])
+    for t in range(len(tuples)):
+        for i in range(len(w)):
+            chosen[i] = starts[i] + tuples[t, i]
+        costs[t] = _reduced_cost(x, w, zeros, chosen, offset)
+    return costs
+
+
+@jit
+def explore(
+    search: Search,
+    shortlist: Shortlist,
+    x: Floats,
+    w: Floats,
+    f: Floats,
+    threshold: float,
+    coarsest: float,
+    worker: int,
+    workers: int,
+    budget: int,
+) -> None:
+    """Go on with the search for about `budget` point visits.
+
+    Boxes whose squared half-diagonal is above `coarsest`, or above a small share of the range
+    of useful reduced costs, are split even where the proof has no need of them: they supply
+    the near-best tuples that the solver wants.
+    """
+    state, least, boxes, levels, paths, bounds, survivors, ends = search
+    starts, cut = shortlist.starts, shortlist.cut
+    k, dim = len(w), x.shape[1]
+    middle, half, offset = np.empty(dim), np.empty(dim), np.empty(dim)
+    low, high = np.empty(dim), np.empty(dim)
+    corners, best_corners, tilt = np.empty(1 << dim), np.empty(1 << dim), np.empty(1 << dim)
+    values, chosen, indices = np.empty(len(x)), np.empty(k, np.int64), np.empty(k, np.int64)
+    digits = np.empty(k, np.int64)
+    while state[0] and budget > 0:
+        state[0] -= 1
+        top = state[0]
+        level, path = levels[top], paths[top]
+        if level == SHARED_DEPTH and (path * 2654435761 >> 7) % workers != worker:
+            continue
+        size = 0.0
+        for d in range(dim):
+            middle[d] = 0.5 * (boxes[top, 0, d] + boxes[top, 1, d])
+            half[d] = max(boxes[top, 1, d] - middle[d], middle[d] - boxes[top, 0, d])
+            size += half[d] * half[d]
+        budget -= ends[level, k] + 20
+
+        corners[:] = 0.0
+        kept, combinations, magnitude = 0, 1.0, 0.0
+        ends[level + 1, 0] = 0
+        for i in range(k):
+            winner, lowest = 0, np.inf
+            for slot in range(ends[level, i], ends[level, i + 1]):
+                j, distance = np.int64(survivors[level, slot]), 0.0
+                for d in range(dim):
+                    distance += (x[j, d] - middle[d]) ** 2
+                values[slot] = w[i] * distance - f[j]
+                if values[slot] < lowest:
+                    winner, lowest = j, values[slot]
+            chosen[i] = winner
+            magnitude += abs(lowest) + abs(f[winner])
+            best_corners[:] = np.inf
+            for slot in range(ends[level, i], ends[level, i + 1]):
+                j, reach = np.int64(survivors[level, slot]), 0.0
+                for d in range(dim):
+                    reach += abs(x[j, d] - x[winner, d]) * half[d]
+                if j == winner or values[slot] - lowest < 2 * w[i] * reach:
+                    survivors[level + 1, kept] = j
+                    kept += 1
+                    tilt[0] = values[slot]
+                    for d in range(dim):
+                        slope = 2 * w[i] * half[d] * (middle[d] - x[j, d])
+                        for c in range(1 << d):
+                            tilt[c + (1 << d)] = tilt[c] + slope
+                            tilt[c] -= slope
+                    for c in range(1 << dim):
+                        best_corners[c] = min(best_corners[c], tilt[c])
+            for c in range(1 << dim):
+                corners[c] += best_corners[c]
+            ends[level + 1, i + 1] = kept
+            combinations *= kept - ends[level + 1, i]
+        bound = corners.min()
+        if bound >= threshold:
+            continue
+
+        if combinations <= FEW:
+            digits[:] = 0
+            for _ in range(int(combinations)):
+                for i in range(k):
+                    chosen[i] = survivors[level + 1, ends[level + 1, i] + digits[i]]
+                    indices[i] = chosen[i] - starts[i]
+                value = _reduced_cost(x, w, f, chosen, offset)
+                if value < threshold:
+                    least[0] = min(least[0], value)
+                    offer(shortlist, indices, value)
+                for i in range(k):
+                    digits[i] += 1
+                    if ends[level + 1, i] + digits[i] < ends[level + 1, i + 1]:
+                        break
+                    digits[i] = 0
+            continue
+
+        value = _reduced_cost(x, w, f, chosen, offset)
+        least[0] = min(least[0], value)
+        for i in range(k):
+            indices[i] = chosen[i] - starts[i]
+        if value < threshold:
+            offer(shortlist, indices, value)
+
+        settled = False
+        if size <= min(coarsest, 0.1 * (threshold - least[0])) or size <= EPS * magnitude:
+            settled = bound + 2 * EPS * magnitude >= least[0]
+            if not settled:
+                _hull(x, w, survivors[level + 1], ends[level + 1], low, high)
+                for d in range(dim):
+                    settled |= low[d] > boxes[top, 1, d] or high[d] < boxes[top, 0, d]
+        widest = np.argmax(half)
+        if not settled and (
+            level + 3 >= len(levels) or not boxes[top, 0, widest] < middle[widest] < boxes[top, 1, widest]
+        ):
+            least[1], settled = min(least[1], bound), True
+        if settled:
+            for i in range(k):
+                for slot in range(ends[level + 1, i], ends[level + 1, i + 1]):
+                    j, change = np.int64(survivors[level + 1, slot]), 0.0
+                    for d in range(dim):
+                        move = x[j, d] - x[chosen[i], d]
+                        lead = x[chosen[i], d] - x[chosen[0], d] - offset[d]
+                        change += move * (2 * lead + (1 - w[i]) * move)
+                    if j != chosen[i] and value + w[i] * change + f[chosen[i]] - f[j] < cut[j]:
+                        winner, chosen[i], indices[i] = chosen[i], j, j - starts[i]
+                        offer(shortlist, indices, _reduced_cost(x, w, f, chosen, low))
+                        chosen[i], indices[i] = winner, winner - starts[i]
+            continue
+
+        for d in range(dim):
+            boxes[top + 1, 0, d], boxes[top + 1, 1, d] = boxes[top, 0, d], boxes[top, 1, d]
+        side = int(x[chosen[0], widest] + offset[widest] > middle[widest])
+        boxes[top, side, widest] = boxes[top + 1, 1 - side, widest] = middle[widest]
+        for child in range(2):
+            levels[top + child], bounds[top + child] = level + 1, bound
+            paths[top + child] = (2 * path + child) & 0xFFFF
+        state[0] += 2
+
+
+@jit
+def _hull(x: Floats, w: Floats, points: Ints, ends: Ints, low: Floats, high: Floats) -> None:
+    """A box that holds the barycenter of every tuple of these points, rounding included."""
+    for d in range(x.shape[1]):
+        low[d] = high[d] = slack = 0.0
+        for i in range(len(w)):
+            smallest, largest = np.inf, -np.inf
+            for slot in range(ends[i], ends[i + 1]):
+                smallest = min(smallest, x[points[slot], d])
+                largest = max(largest, x[points[slot], d])
+            low[d] += w[i] * smallest
+            high[d] += w[i] * largest
+            slack += w[i] * max(abs(smallest), abs(largest))
+        low[d] -= (len(w) + 2) * EPS * slack
+        high[d] += (len(w) + 2) * EPS * slack
+
+
+def hull(x: Floats, w: Floats, starts: Ints) -> tuple[Floats, Floats]:
+    """A box that holds the barycenter of every tuple."""
+    low, high = np.empty((2, x.shape[1]))
+    _hull(x, w, np.arange(len(x), dtype=np.uint32), starts, low, high)
+    return low, high

@@ -1,0 +1,1 @@
+"""Transport plans, sparse or factored. None is dense unless asked."""

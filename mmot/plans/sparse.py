@@ -1,0 +1,96 @@
+"""Plans with few atoms."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mmot import checks
+from mmot.kernels.draws import invert_segments, running_sums
+from mmot.plans.base import Plan
+from mmot.staircase import Staircase
+from mmot.types import Floats, Ints, Shape
+
+
+class SparsePlan(Plan):
+    """A plan given by its atoms, as exact and quantile solves return.
+
+    Attributes
+    ----------
+    indices : ndarray of int, shape (atoms, k)
+    mass : ndarray of shape (atoms,)
+    """
+
+    indices: Ints
+    mass: Floats
+
+    def __init__(self, shape: Shape, indices: Any, mass: Any) -> None:
+        self.shape = tuple(int(n) for n in shape)
+        tuples = checks.index_array(indices, "indices", self.shape)
+        masses = checks.vector(mass, "mass", len(tuples))
+        if masses.min(initial=0) < 0:
+            raise ValueError(f"mass{checks.first_place(masses < 0)} is negative")
+        self.indices, self.mass = tuples[masses > 0], masses[masses > 0]
+        self._tables: dict[int, tuple[Ints, Ints, Floats]] = {}
+
+    def _column(self, axis: int) -> Ints:
+        return self.indices[:, axis]
+
+    def _marginal(self, axes: tuple[int, ...]) -> Floats:
+        shape = tuple(self.shape[i] for i in axes)
+        cells = np.ravel_multi_index([self._column(i) for i in axes], shape)
+        return np.bincount(cells, self.mass, math.prod(shape)).astype(float).reshape(shape)
+
+    def _conditional(self, axis: int, index: int) -> "SparsePlan":
+        held = self.indices[:, axis] == index
+        return SparsePlan(self.shape, self.indices[held], self.mass[held] / self.mass[held].sum())
+
+    def _draw(self, axis: int, indices: Ints, u: Floats) -> Ints:
+        if axis not in self._tables:
+            order = np.argsort(self.indices[:, axis], kind="stable")
+            starts = np.searchsorted(self.indices[order, axis], np.arange(self.shape[axis] + 1))
+            self._tables[axis] = order, starts, running_sums(self.mass[order], starts)
+        order, starts, cdf = self._tables[axis]
+        return self.indices[order[invert_segments(cdf, starts, indices, u)]]
+
+    def __repr__(self) -> str:
+        return f"SparsePlan(shape={self.shape}, atoms={len(self.mass)})"
+
+
+class QuantilePlan(SparsePlan):
+    """The quantile coupling. Its `indices` take atoms x k memory, so they are built when read."""
+
+    def __init__(self, stairs: Staircase, total: float) -> None:
+        self.shape, self.stairs, self._total = stairs.shape, stairs, total
+
+    @cached_property
+    def indices(self) -> Ints:  # type: ignore[override]
+        return self.stairs.tuples(self.stairs.atoms)
+
+    @cached_property
+    def mass(self) -> Floats:  # type: ignore[override]
+        return self._total * self.stairs.widths(self.stairs.atoms)
+
+    def _column(self, axis: int) -> Ints:
+        return self.stairs.column(axis, self.stairs.atoms)
+
+    def _empty(self, axis: int) -> np.ndarray | None:
+        return self.stairs.empty[axis]
+
+    def _marginal(self, axes: tuple[int, ...]) -> Floats:
+        if len(axes) > 1:
+            return super()._marginal(axes)
+        levels = self.stairs.edges[self.stairs.bounds(axes[0])]
+        return self.stairs.unsort(axes[0], self._total * np.diff(levels))
+
+    def _conditional(self, axis: int, index: int) -> SparsePlan:
+        states, probabilities = self.stairs.given(axis, index)
+        tuples = self.stairs.tuples(states)
+        tuples[:, axis] = index
+        return SparsePlan(self.shape, tuples, probabilities)
+
+    def _draw(self, axis: int, indices: Ints, u: Floats) -> Ints:
+        tuples = self.stairs.tuples(self.stairs.draw(axis, indices, u))
+        tuples[:, axis] = indices
+        return tuples

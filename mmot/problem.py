@@ -1,0 +1,161 @@
+"""A checked problem, as the solvers see it."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mmot import checks
+from mmot.clock import Clock
+from mmot.costs.base import Cost
+from mmot.costs.dense import DenseCost
+from mmot.types import Floats, Ints, Shape, Vectors
+
+SAME_TOTAL = 1e-6
+"""Totals that agree this closely, in relative terms, are taken to be equal."""
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Minimise <C, P> (+ reg * KL) over plans P with the given marginals.
+
+    `firmness` is the weight of the KL penalty on each marginal: inf fixes the marginal and 0
+    leaves it free. A free axis has uniform probabilities as its weights. `moved` is the mass
+    of a partial problem, whose weights are only upper bounds.
+    """
+
+    cost: Cost
+    weights: Vectors
+    firmness: tuple[float, ...]
+    reg: float | None = None
+    moved: float | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return self.cost.shape
+
+    @cached_property
+    def fixed(self) -> list[int]:
+        return [i for i, rho in enumerate(self.firmness) if rho == math.inf]
+
+    @cached_property
+    def constrained(self) -> list[int]:
+        """The axes that are not free."""
+        return [i for i, rho in enumerate(self.firmness) if rho > 0]
+
+    @property
+    def unbalanced(self) -> bool:
+        return len(self.constrained) > len(self.fixed)
+
+    @cached_property
+    def mass(self) -> float:
+        """The plan's total. Where no marginal is fixed, only its likely order of size."""
+        if self.moved is not None:
+            return self.moved
+        return float(self.weights[(self.fixed or self.constrained)[0]].sum())
+
+    @cached_property
+    def starts(self) -> Ints:
+        """Where each axis begins, and the last one ends, in a vector over all points."""
+        return np.cumsum((0, *self.shape))
+
+    def by_axis(self, flat: Floats) -> list[Floats]:
+        """Views of a vector over all points, one for each axis."""
+        starts = self.starts.tolist()
+        return [flat[a:b] for a, b in zip(starts, starts[1:])]
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """How hard to try, and where to start."""
+
+    tol: float
+    max_iter: float
+    clock: Clock
+    potentials: Vectors | None = None
+
+    @property
+    def spent(self) -> bool:
+        return self.clock.n_iter >= self.max_iter or self.clock.expired
+
+
+def make_problem(
+    cost: Any,
+    weights: Any,
+    *,
+    reg: Any = None,
+    free: Any = (),
+    unbalanced: Any = None,
+    mass: Any = None,
+) -> Problem:
+    """Check the caller's arguments."""
+    cost = cost if isinstance(cost, Cost) else DenseCost.checked(cost)
+    k = len(_checked_shape(cost))
+    if reg is not None:
+        if np.ndim(reg) == 0 and reg == 0:
+            raise ValueError("reg must be above 0; use reg=None for the exact solution")
+        reg = checks.positive_number(reg, "reg")
+    if unbalanced is not None and reg is None:
+        raise ValueError("unbalanced= is entropic: give reg > 0, or use mass= for an exact solve")
+    if mass is not None and reg is not None:
+        raise ValueError("mass= is exact: use reg=None, or unbalanced= for an entropic solve")
+    firmness = _firmness(k, free, unbalanced)
+    vectors = _weights(cost.shape, weights, firmness, equal_totals=mass is None)
+    if mass is not None:
+        mass = checks.positive_number(mass, "mass")
+        least = min(float(a.sum()) for a, rho in zip(vectors, firmness) if rho > 0)
+        if mass > least * (1 + SAME_TOTAL):
+            raise ValueError(f"mass is {mass:g}, but the lightest marginal holds only {least:g}")
+        mass = min(mass, least)
+    return Problem(cost, vectors, firmness, reg, mass)
+
+
+def _checked_shape(cost: Cost) -> Shape:
+    shape = getattr(cost, "shape", None)
+    if not isinstance(shape, tuple) or not shape:
+        raise ValueError(f"{type(cost).__name__}.shape must be a tuple of sizes, not {shape!r}")
+    return tuple(checks.whole_number(n, f"cost.shape[{i}]", 1) for i, n in enumerate(shape))
+
+
+def _firmness(k: int, free: Any, unbalanced: Any) -> tuple[float, ...]:
+    firmness = [math.inf] * k
+    if unbalanced is not None:
+        each = [unbalanced] * k if np.ndim(unbalanced) == 0 else unbalanced
+        for i, rho in enumerate(checks.per_marginal(each, "unbalanced", k)):
+            if rho is not None:
+                firmness[i] = checks.positive_number(rho, f"unbalanced[{i}]", infinite=True)
+    for axis in free if np.iterable(free) else [free]:
+        firmness[checks.axis_number(axis, k, "each entry of free")] = 0.0
+    if not any(firmness):
+        raise ValueError("free names every axis; at least one marginal must be constrained")
+    return tuple(firmness)
+
+
+def _weights(
+    shape: Shape, weights: Any, firmness: tuple[float, ...], *, equal_totals: bool
+) -> list[Floats]:
+    k = len(shape)
+    entries = [None] * k if weights is None else checks.per_marginal(weights, "weights", k)
+    given = {
+        i: checks.weight_vector(a, f"weights[{i}]", shape[i])
+        for i, a in enumerate(entries)
+        if a is not None and firmness[i] > 0
+    }
+    totals = {i: float(a.sum()) for i, a in given.items()}
+    tied = {i: t for i, t in totals.items() if firmness[i] == math.inf and equal_totals}
+    total = next(iter((tied or totals).values()), 1.0)
+    if tied and max(tied.values()) - min(tied.values()) > SAME_TOTAL * total:
+        listed = ", ".join(f"weights[{i}] sums to {t:.10g}" for i, t in tied.items())
+        raise ValueError(
+            f"the marginals have unequal totals: {listed}. Divide each by its sum, or pass "
+            "mass= (partial) or unbalanced= (entropic)"
+        )
+    for i, t in tied.items():
+        if t != total:
+            given[i] = given[i] * (total / t)
+    return [
+        given[i] if i in given else np.full(n, (total if firmness[i] else 1.0) / n)
+        for i, n in enumerate(shape)
+    ]

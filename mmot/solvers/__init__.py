@@ -1,0 +1,1 @@
+"""Solvers: a checked problem in, a result out."""
