@@ -183,9 +183,11 @@ def _all_rows(sample: Sample, fair: np.ndarray) -> np.ndarray:
 def _figures(model: "fairness.FairProjection", sample: Sample, fair: np.ndarray) -> dict[str, Any]:
     change = (fair - sample.scores).reshape(len(fair), -1)
     squares = np.einsum("ij,ij->i", change, change)
+    joint = {"gap": model.gap_, "quantization_cost": model.quantization_cost_}
     return {
         "rows": len(fair),
         "groups": len(sample.labels),
         "cost_of_fairness": model.cost_,
         "mean_squared_change": float(np.average(squares, weights=sample.weights)),
+        **(joint if fair.ndim > 1 else {}),
     }

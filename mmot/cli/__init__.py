@@ -21,6 +21,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     solve.add_argument(
         "--free", type=int, action="append", metavar="AXIS", help="an axis with no constraint"
     )
+    solve.add_argument(
+        "--unbalanced",
+        type=float,
+        nargs="+",
+        metavar="W",
+        help="KL penalties in place of the constraints: one weight, or one for each axis",
+    )
+    solve.add_argument("--mass", type=float, help="move only this much")
     _add_solver_options(solve)
     add_output_options(solve, plot="draw the plan's pair marginals and the convergence")
 

@@ -42,14 +42,14 @@ def read_problem(path: str, free: list[int]) -> Problem:
 
 def write_result(path: str, result: "mmot.Result", reg: float | None) -> None:
     plan = result.plan
-    entries = {"version": RESULT_VERSION, "shape": plan.shape, "reg": reg} | figures(result)
+    entries = figures(result) | {"version": RESULT_VERSION, "shape": plan.shape, "reg": reg or 0.0}
     if isinstance(plan, mmot.SparsePlan):
         entries |= {"indices": plan.indices.astype(np.int64), "mass": plan.mass}
     else:
         entries["plan"] = plan.to_dense()
     entries |= {f"potentials_{axis}": f for axis, f in enumerate(result.potentials)}
     with atomic_path(path) as scratch, scratch.open("wb") as stream:
-        np.savez(stream, **{name: np.nan if v is None else v for name, v in entries.items()})
+        np.savez(stream, **entries)
 
 
 def read_potentials(path: str) -> list[np.ndarray]:
@@ -66,7 +66,7 @@ def read_potentials(path: str) -> list[np.ndarray]:
 
 def _open(path: str) -> np.lib.npyio.NpzFile:
     try:
-        return np.lib.npyio.NpzFile(path, allow_pickle=False)
+        return np.lib.npyio.NpzFile(path, allow_pickle=False)  # type: ignore[arg-type]
     except zipfile.BadZipFile:
         raise ValueError(
             f"{path}: not an .npz archive, or cut short; save one with numpy.savez(path, cost=...)"

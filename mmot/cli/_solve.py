@@ -15,12 +15,14 @@ def run(options: argparse.Namespace) -> None:
     figure = shell.new_figure(options.plot)
     free = options.free or []
     problem = read_problem(options.problem, free)
-    settings = solver_options(options)
+    settings = solver_options(options) | {"free": free, "mass": options.mass}
+    if penalties := options.unbalanced:
+        settings["unbalanced"] = penalties if len(penalties) > 1 else penalties[0]
     if options.init:
         settings["potentials_init"] = read_potentials(options.init)
     solve = mmot.solve  # imported before the clock starts
     started = time.perf_counter()
-    result = solve(problem.cost, problem.weights, free=free, **settings)
+    result = solve(problem.cost, problem.weights, **settings)
     seconds = time.perf_counter() - started
     if figure is not None:
         _draw(figure, result)

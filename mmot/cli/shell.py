@@ -90,7 +90,8 @@ def _explain(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return f"out of memory. {error}"
     if isinstance(error, mmot.ConvergenceError):
-        return f"{error} (here: --max-iter, --tol, --time-limit, --no-strict)"
+        cause = str(error).partition(". The best result")[0]  # the rest is about Python
+        return f"{cause}. See --max-iter, --tol and --time-limit; --no-strict gives the best plan"
     if isinstance(error, ValueError | OSError | ImportError):
         return str(error)
     return f"{type(error).__name__}: {error} (set MMOT_TRACEBACK=1 to see where)"

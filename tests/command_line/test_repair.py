@@ -1,0 +1,206 @@
+import csv
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+from scipy.stats import ks_2samp
+
+import fairness
+from mmot import tables
+
+TWO = "id,region,score\n007,NA,1\n008,EU,12\n009,na ,2\n010,EU,11\n"
+REPAIR = "repair a.csv --score score --group region"
+
+
+def column(path, name="fair_score", kind=float):
+    with open(path, newline="", encoding="utf-8") as stream:
+        return np.array([kind(row[name]) for row in csv.DictReader(stream)])
+
+
+@pytest.fixture
+def tied(write):
+    rng = np.random.default_rng(0)
+    region = rng.choice(["a", "b"], 400)
+    scores = rng.integers(1, 6, 400) + 2 * (region == "b")
+    lines = [f"{at},{group},{score}\n" for at, (group, score) in enumerate(zip(region, scores))]
+    write("a.csv", "".join(["id,region,score\n", *lines]))
+    return scores, region, lines
+
+
+def test_a_column_is_added_and_nothing_else_changes(fair_cli, write, folder):
+    write("a.csv", TWO)
+    ran = fair_cli(f"{REPAIR} -o b.csv --json")
+    assert (folder / "b.csv").read_text() == (
+        "id,region,score,fair_score\n007,NA,1,6.0\n008,EU,12,7.0\n009,na ,2,7.0\n010,EU,11,6.0\n"
+    )
+    assert ran.json == {"rows": 4, "groups": 2, "cost_of_fairness": 25, "mean_squared_change": 25}
+    assert "read as one label: 'NA', 'na '" in ran.err
+    assert (folder / "a.csv").read_text() == TWO
+    assert fair_cli(f"{REPAIR} -o b.csv --json --exact-groups").json["groups"] == 3
+
+
+def test_ties_reach_parity_and_a_seed_repeats(fair_cli, tied, monkeypatch):
+    scores, region, _ = tied
+    fair_cli(f"{REPAIR} -o b.csv --seed 3")
+    fair = column("b.csv")
+    gap = ks_2samp(fair[region == "a"], fair[region == "b"], method="asymp").statistic
+    assert gap <= 2 / min(Counter(region).values())
+    expected = fairness.project(scores, sensitive_features=region, random_state=3)
+    np.testing.assert_array_equal(fair, expected)
+    monkeypatch.setattr("fairness.cli._repair._MANY_ROWS", 0)
+    fair_cli(f"{REPAIR} -o b.csv --seed 3")
+    np.testing.assert_array_equal(column("b.csv"), expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("--alpha 0.5", [3.5, 9.5, 4.5, 8.5]),
+        ("--alpha 0", [1, 12, 2, 11]),
+        ("--mean-variance 1", [5, 8, 6, 7]),
+        ("--ks 1", [1, 12, 2, 11]),
+        ("--ks 0", [6, 7, 7, 6]),
+        ("--support -1 6.1 6.9", [6.1, 6.9, 6.9, 6.1]),
+        ("--support input", [2, 11, 11, 2]),
+        ("--disparate-impact 1 --threshold 3", [3, 12, 3, 11]),
+        ("--disparate-impact 1 --threshold 11 --below 10", [1, 10, 2, 10]),
+    ],
+)
+def test_options_reach_the_projection(fair_cli, write, options, expected):
+    write("a.csv", TWO)
+    fair_cli(f"{REPAIR} -o b.csv {options}")
+    np.testing.assert_allclose(column("b.csv"), expected)
+
+
+def test_weights_and_two_group_columns(fair_cli, write):
+    write("a.csv", "region,sex,score,n\na,f,0,1\na,m,4,1\nb,f,10,2\n")
+    assert fair_cli(f"{REPAIR} --group sex --weight n -o b.csv --json").json["groups"] == 3
+    assert column("b.csv").tolist() == [6, 6, 6]
+
+
+def test_several_scores_are_repaired_jointly(fair_cli, write):
+    write("a.csv", "region,score,other\na,0,0\na,0,4\nb,2,6\nb,2,2\n")
+    fair_cli(f"{REPAIR} --score other -o b.csv")
+    np.testing.assert_allclose(column("b.csv"), [1, 1, 1, 1])
+    np.testing.assert_allclose(column("b.csv", "fair_other"), [1, 5, 5, 1])
+
+
+def test_missing_values_stop_the_repair_or_are_passed_over(fair_cli, write):
+    write("a.csv", TWO + "011,,5\n012,lone,NA\n")
+    assert "line 7, column 'score'" in fair_cli.error(f"{REPAIR} -o b.csv")
+    ran = fair_cli(f"{REPAIR} -o b.csv --skip-missing --json")
+    assert column("b.csv", kind=str).tolist() == ["6.0", "7.0", "7.0", "6.0", "", ""]
+    assert ran.json["groups"] == 2
+    assert "2 row(s)" in ran.err
+
+
+def test_a_key_keeps_its_draw_in_any_batch_and_in_python(fair_cli, write, tied):
+    scores, region, lines = tied
+    fair_cli(f"{REPAIR} --key id --save m.json -o b.csv")
+    write("c.csv", "".join(["ID,Region,Score\n", *map(str.upper, lines[::-3])]))
+    fair_cli("repair c.csv --score score --group region --key id --model m.json -o d.csv")
+    np.testing.assert_array_equal(column("d.csv"), column("b.csv")[::-3])
+    model = fairness.FairProjection.load("m.json")
+    served = model.transform(scores, sensitive_features=region, keys=np.arange(400))
+    np.testing.assert_array_equal(served, column("b.csv"))
+
+
+def test_a_model_from_python_with_numbers_for_groups(fair_cli, write):
+    groups = [(0.0, True), (0.0, True), (1.0, False), (1.0, False)]
+    fairness.FairProjection().fit([1, 2, 11, 12], sensitive_features=groups).save("m.json")
+    write("a.csv", "region,flag,score\n1,FALSE,12\n0,true,1\n")
+    fair_cli(f"{REPAIR} --group flag --model m.json -o b.csv")
+    assert column("b.csv").tolist() == [7, 6]
+    assert "2 group column(s)" in fair_cli.error(f"{REPAIR} --model m.json -o b.csv")
+    write("a.csv", "region,flag,score\n1,FALSE,12\n2,true,1\n")
+    message = fair_cli.error(f"{REPAIR} --group flag --model m.json -o b.csv")
+    assert "line 3" in message and "not in the model" in message
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("", "give -o"),
+        ("-o a.csv", "also an input"),
+        ("-o b.csv --save b.csv", "two outputs"),
+        ("-o nowhere/b.csv", "does not exist"),
+        ("-o b.xlsx", "not supported"),
+        ("-o b.csv --group sex", "the columns are 'id', 'region', 'score', 'n', 'k'"),
+        ("-o b.csv --name Score", "already has a column"),
+        ("-o b.csv --weight n", "weights of the group 'b' are zero"),
+        ("-o b.csv --key k", "line 3, column 'k': the key is missing"),
+        ("-o b.csv --alpha 2", "--alpha"),
+        ("-o b.csv --alpha x", "--alpha"),
+        ("-o b.csv --seed -1", "--seed"),
+        ("-o b.csv --ks 0.1 --mean-variance 1", "not allowed with"),
+        ("-o b.csv --disparate-impact 0.8", "--threshold"),
+        ("-o b.csv --threshold 1", "--disparate-impact"),
+        ("-o b.csv --support 1,2", "--support"),
+        ("-o b.csv --model m.json --alpha 1", "--alpha belongs to fitting"),
+        ("-o b.csv --model m.json", "m.json"),
+        ("-o b.csv --model a.csv", "a.csv"),
+        ("-o b.csv --encoding klingon", "--encoding"),
+    ],
+)
+def test_errors(fair_cli, write, options, message):
+    write("a.csv", "id,region,score,n,k\n1,a,1,1,x\n2,b,2,0,\n")
+    write("b.csv", "an earlier output")
+    assert message in fair_cli.error(f"{REPAIR} {options}")
+
+
+@pytest.mark.parametrize("failure", [OSError("disk full"), KeyboardInterrupt()])
+def test_a_failed_write_leaves_no_model_either(fair_cli, write, monkeypatch, failure):
+    def fail(*_):
+        raise failure
+
+    write("a.csv", TWO)
+    monkeypatch.setattr(tables, "write_extended", fail)
+    assert "error" in fair_cli.error(f"{REPAIR} -o b.csv --save m.json")
+
+
+def test_audit_prints_what_the_library_finds(fair_cli, tied):
+    scores, region, _ = tied
+    expected = fairness.audit(scores, sensitive_features=region)
+    line = "audit a.csv --score score --group region"
+    assert fair_cli(line).out == f"{expected}\n"
+    assert fair_cli(f"{line} --json").json == json.loads(json.dumps(expected.to_dict()))
+
+
+def test_pictures_keep_labels_as_text(fair_cli, write, folder):
+    pytest.importorskip("matplotlib")
+    write("a.csv", TWO.replace("EU", r"$10k-$\20k"))
+    fair_cli("audit a.csv --score score --group region --plot a.svg")
+    fair_cli(f"{REPAIR} -o b.csv --plot b.PNG")
+    assert r"$10k-$\20k" in (folder / "a.svg").read_text()
+    assert (folder / "b.PNG").read_bytes().startswith(b"\x89PNG")
+    assert "--plot" in fair_cli.error(f"{REPAIR} -o c.csv --plot picture")
+
+
+def test_demo(fair_cli):
+    demo = fair_cli("demo --json").json
+    assert demo["distinct_scores"] <= 8
+    assert demo["after"]["ks_between_sexes"] <= 2 / 207 < demo["before"]["ks_between_sexes"]
+    assert "KS between sexes" in fair_cli("demo").out
+
+
+def test_compas(fair_cli, data_file):
+    ran = fair_cli(
+        "repair --score decile_score --group race -o b.csv --json", data_file("compas.csv")
+    )
+    assert ran.json["cost_of_fairness"] == pytest.approx(1.068240, abs=1e-6)
+    with open("b.csv") as repaired, open(data_file("compas.csv")) as original:
+        assert [line.rsplit(",", 1)[0] for line in repaired] == original.read().splitlines()
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "rows"),
+    [
+        ("student-por.csv", "--score G1 --group sex", 649),
+        ("law_school.csv.gz", "--score ugpa --group race1 --skip-missing", 22_407),
+    ],
+)
+def test_public_files_keep_every_row(fair_cli, data_file, name, options, rows):
+    fair_cli(f"repair {options} -o b.tsv", data_file(name))
+    with open("b.tsv") as repaired:
+        assert len(list(csv.DictReader(repaired, delimiter="\t"))) == rows
