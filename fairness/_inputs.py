@@ -1,0 +1,100 @@
+"""Checking scores, groups and weights, from lists, numpy, pandas or polars."""
+
+import math
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fairness._groups import Label, encode, library
+
+
+class Rows(NamedTuple):
+    """Checked input. `scores` is ``(n,)``, or ``(n, d)`` with d > 1; `shape` is the caller's."""
+
+    scores: np.ndarray
+    codes: np.ndarray
+    labels: list[Label]
+    weights: np.ndarray | None
+    shape: tuple[int, ...]
+
+    def take(self, chosen: np.ndarray) -> "Rows":
+        scores = self.scores[chosen]
+        weights = None if self.weights is None else self.weights[chosen]
+        return Rows(scores, self.codes[chosen], self.labels, weights, scores.shape)
+
+
+def read_rows(scores: Any, sensitive_features: Any, sample_weight: Any = None) -> Rows:
+    check_indexes(scores=scores, sensitive_features=sensitive_features, sample_weight=sample_weight)
+    values = as_floats(scores, "scores", "score")
+    if values.ndim not in (1, 2) or 0 in values.shape[1:]:
+        raise ValueError(f"scores must have shape (n,) or (n, d), not {values.shape}")
+    shape = values.shape
+    if shape[1:] == (1,):
+        values = values[:, 0]
+    codes, labels = encode(sensitive_features)
+    check_length("sensitive_features", len(codes), len(values))
+    return Rows(values, codes, labels, read_weights(sample_weight, len(values)), shape)
+
+
+def read_weights(sample_weight: Any, size: int, other: str = "scores") -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = as_floats(sample_weight, "sample_weight", "weight")
+    if weights.ndim != 1:
+        raise ValueError(f"sample_weight must have shape ({size},), not {weights.shape}")
+    check_length("sample_weight", len(weights), size, other)
+    if size and weights.min() < 0:
+        raise ValueError(f"negative weight at row {(weights < 0).argmax()} of sample_weight")
+    return weights
+
+
+def as_floats(values: Any, name: str, noun: str) -> np.ndarray:
+    """A finite, contiguous float64 array, which may share memory with `values`."""
+    if values is None:
+        raise ValueError(f"{name} is missing")
+    array = values.to_numpy() if library(values) else np.asarray(values)
+    if array.dtype.kind == "O" and library(values) == "pandas":
+        array = values.to_numpy(object, na_value=np.nan)
+    if array.dtype.kind not in "biufO":
+        raise ValueError(f"{name} must be real numbers, not {array.dtype.name}")
+    try:
+        array = np.asarray(array, np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be real numbers: {error}") from None
+    if isinstance(values, np.ma.MaskedArray):
+        array = np.where(np.ma.getmaskarray(values), np.nan, array)
+    finite = np.isfinite(array)
+    if not finite.all():
+        place = np.argwhere(~np.atleast_1d(finite))[0]
+        fault = "missing (NaN)" if np.isnan(np.atleast_1d(array)[tuple(place)]) else "infinite"
+        raise ValueError(f"{fault} {noun} at row {place[0]} of {name}")
+    return array
+
+
+def as_number(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> float:
+    """A finite number from `low` to `high`."""
+    if not (isinstance(value, numbers.Real) and low <= float(value) <= high):
+        span = f" from {low:g} to {high:g}" if low > -math.inf else ""
+        raise ValueError(f"{name} must be a number{span}, not {value!r}")
+    if math.isinf(value):
+        raise ValueError(f"{name} must be finite, not {value!r}")
+    return float(value)
+
+
+def check_length(name: str, length: int, expected: int, other: str = "scores") -> None:
+    if length != expected:
+        raise ValueError(f"lengths differ: {other} has {expected} rows but {name} has {length}")
+
+
+def check_indexes(**inputs: Any) -> None:
+    """Rows are paired by position, so pandas objects must agree on what each position is."""
+    indexed = [(name, value.index) for name, value in inputs.items() if library(value) == "pandas"]
+    for name, index in indexed[1:]:
+        first, expected = indexed[0]
+        check_length(name, len(index), len(expected), first)
+        if not index.equals(expected):
+            raise ValueError(
+                f"the pandas indexes differ between {first} and {name}: align them with "
+                ".reindex() or .loc[], or pass .to_numpy() to pair rows by position"
+            )

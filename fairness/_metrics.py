@@ -1,0 +1,83 @@
+"""How far scores are from each kind of fairness."""
+
+from typing import Any
+
+import numpy as np
+
+from fairness._inputs import as_number, read_rows
+from fairness._table import Table, read_table, tabulate
+from mmot import bands
+
+
+def ks_disparity(scores: Any, *, sensitive_features: Any, sample_weight: Any = None) -> float:
+    """The largest Kolmogorov-Smirnov distance between groups, ``max_st sup_x |F_s(x) - F_t(x)|``.
+
+    The arguments are those of `project`. For scores of shape (n, d) it is the largest over the
+    columns. Time is O(n log n), however many groups there are.
+
+    Examples
+    --------
+    >>> ks_disparity([1, 2, 2, 3], sensitive_features=["a", "a", "b", "b"])
+    0.5
+    """
+    rows = read_rows(scores, sensitive_features, sample_weight)
+    columns = np.ascontiguousarray(np.atleast_2d(rows.scores.T))
+    tables = (tabulate(rows._replace(scores=column)).require_rows() for column in columns)
+    return max(float(bands.ks_gaps(table.scores, table.weights).max()) for table in tables)
+
+
+def wasserstein_disparity(
+    scores: Any, *, sensitive_features: Any, sample_weight: Any = None
+) -> float:
+    """The largest 2-Wasserstein distance between groups, ``max_st W_2(mu_s, mu_t)``.
+
+    It is in the units of the scores, which have shape (n,). Time is O(groups x distinct scores).
+
+    Examples
+    --------
+    >>> wasserstein_disparity([1, 2, 4, 5], sensitive_features=["a", "a", "b", "b"])
+    3.0
+    """
+    table = read_table(scores, sensitive_features, sample_weight, "wasserstein_disparity")
+    return float(bands.wasserstein_gaps(table.scores, table.weights).max())
+
+
+def mean_variance(scores: Any, *, sensitive_features: Any, sample_weight: Any = None) -> float:
+    """The variance of the group means, ``Var(E[score | S])``, for scores of shape (n,).
+
+    Examples
+    --------
+    >>> mean_variance([0, 2, 4, 6], sensitive_features=["a", "a", "b", "b"])
+    4.0
+    """
+    table = read_table(scores, sensitive_features, sample_weight, "mean_variance")
+    return float(table.shares @ group_means(table, centred=True) ** 2)
+
+
+def disparate_impact(
+    scores: Any, *, sensitive_features: Any, sample_weight: Any = None, threshold: float
+) -> float:
+    """The least ``P(score >= threshold | S)`` over the greatest; 1 if all are zero.
+
+    Examples
+    --------
+    >>> disparate_impact([1, 5, 6, 7], sensitive_features=["a", "a", "b", "b"], threshold=5)
+    0.5
+    """
+    table = read_table(scores, sensitive_features, sample_weight, "disparate_impact")
+    return rate_ratio(pass_rates(table, as_number(threshold, "threshold")))
+
+
+def group_means(table: Table, *, centred: bool = False) -> np.ndarray:
+    origin = table.scores[table.totals.argmax()][0]  # so that a large offset costs no digits
+    means = np.array([(x - origin) @ w for x, w in zip(table.scores, table.weights)]) / table.totals
+    return means - table.shares @ means if centred else means + origin
+
+
+def pass_rates(table: Table, threshold: float) -> np.ndarray:
+    passed = [w[x >= threshold].sum() for x, w in zip(table.scores, table.weights)]
+    return np.array(passed) / table.totals
+
+
+def rate_ratio(rates: np.ndarray) -> float:
+    return float(rates.min() / rates.max()) if rates.any() else 1.0

@@ -1,0 +1,74 @@
+"""The projection of one sample, and its cost."""
+
+from typing import Any
+
+import numpy as np
+
+from fairness._constraints import Constraint
+from fairness._projection import FairProjection
+
+
+def project(
+    scores: Any,
+    *,
+    sensitive_features: Any,
+    sample_weight: Any = None,
+    alpha: float = 1.0,
+    constraint: Constraint | None = None,
+    random_state: Any = None,
+) -> np.ndarray:
+    """The fair scores closest to `scores` in mean squared change (the paper's Section 5).
+
+    A row of group s gets ``b(Z) = sum_t pi_t Z_t``, with Z drawn from the optimal coupling of
+    the groups given that Z_s is the row's score. Draws are spread evenly within a tie. At
+    parity, the KS distance between groups is then at most 2 / (smallest group size); with
+    weights, twice the largest share of its group that one row holds.
+
+    Parameters
+    ----------
+    scores : (n,) or (n, d) numbers
+        A list, or a numpy, pandas or polars object.
+    sensitive_features : (n,) labels, or (n, c) for the combinations of c attributes
+    sample_weight : (n,) non-negative numbers, optional
+    alpha : float in [0, 1]
+        How far to go along the straight line from the input to its projection.
+    constraint : None, MeanVariance, DisparateImpact or KolmogorovSmirnov
+        The class to project to. None is demographic parity.
+    random_state : None, int or numpy generator
+
+    Returns
+    -------
+    float64 array shaped like `scores`
+
+    Examples
+    --------
+    >>> project([1, 2, 11, 12], sensitive_features=["a", "a", "b", "b"])
+    array([6., 7., 6., 7.])
+    """
+    model = FairProjection(alpha, constraint, random_state=random_state)
+    return model.fit_transform(
+        scores, sensitive_features=sensitive_features, sample_weight=sample_weight
+    )
+
+
+def cost_of_fairness(
+    scores: Any,
+    *,
+    sensitive_features: Any,
+    sample_weight: Any = None,
+    alpha: float = 1.0,
+    constraint: Constraint | None = None,
+) -> float:
+    """The expected mean squared change made by `project`, whose arguments it takes.
+
+    It is ``alpha^2 min sum_s pi_s W_2^2(mu_s, nu_s)`` over the laws nu_s that the constraint
+    allows (Theorems 3 and 6). For the Bayes regressor it is the excess risk.
+
+    Examples
+    --------
+    >>> cost_of_fairness([1, 2, 11, 12], sensitive_features=["a", "a", "b", "b"])
+    25.0
+    """
+    model = FairProjection(alpha, constraint)
+    model.fit(scores, sensitive_features=sensitive_features, sample_weight=sample_weight)
+    return model.cost_

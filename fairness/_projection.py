@@ -1,0 +1,242 @@
+"""The estimator that is fitted once and then serves new rows."""
+
+import inspect
+import os
+from typing import Any, Self
+
+import numpy as np
+
+import mmot
+from fairness import _storage
+from fairness._constraints import Constraint
+from fairness._inputs import check_indexes, check_length, read_rows
+from fairness._randomness import Stream, draw_seed, generator, key_uniforms
+from fairness._repair import Options, Repair, fit_repair, read_options
+from fairness._rules import Parity, barycenter_of
+from fairness._table import Table, merge, tabulate, tabulate_ties
+from fairness._vectors import Joint
+
+
+class FairProjection:
+    """Fit the projection to fairness on scores, and apply it to new rows.
+
+    A row of group s gets ``b(Z) = sum_t pi_t Z_t``, with Z drawn from the optimal coupling of
+    the groups given that Z_s is the fitted score of s nearest to the row's own (Remark 7).
+
+    Parameters
+    ----------
+    alpha : float in [0, 1]
+        How far to go along the straight line from the input to its projection.
+    constraint : None, MeanVariance, DisparateImpact or KolmogorovSmirnov
+        The class to project to. None is demographic parity.
+    support : None, array or "input"
+        Keep the output on these values, or on the fitted scores.
+    random_state : None, int or numpy generator
+        Sets the salt for `keys`, and starts at each `fit` a stream that moves on with every
+        call. Loaded, unpickled and forked copies start fresh streams.
+    max_vectors : int
+        For scores of shape (n, d): quantise down to this many vectors over all groups.
+    time_limit : float
+        For scores of shape (n, d): seconds allowed for finding the coupling.
+
+    Examples
+    --------
+    >>> p = FairProjection().fit([1, 2, 11, 12], sensitive_features=["a", "a", "b", "b"])
+    >>> p.transform([2.1, 11], sensitive_features=["a", "b"])
+    array([7., 6.])
+    >>> p.cost_
+    25.0
+    """
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        constraint: Constraint | None = None,
+        support: Any = None,
+        random_state: Any = None,
+        *,
+        max_vectors: int = 1000,
+        time_limit: float = 10.0,
+    ) -> None:
+        self.alpha = alpha
+        self.constraint = constraint
+        self.support = support
+        self.random_state = random_state
+        self.max_vectors = max_vectors
+        self.time_limit = time_limit
+
+    def fit(self, scores: Any, *, sensitive_features: Any, sample_weight: Any = None) -> Self:
+        """Fit on scores of shape (n,) or (n, d). Weights act as repeated rows."""
+        return self._fit_table(tabulate(read_rows(scores, sensitive_features, sample_weight)))
+
+    def partial_fit(
+        self, scores: Any, *, sensitive_features: Any, sample_weight: Any = None
+    ) -> Self:
+        """Add rows, as if `fit` had seen them with the earlier ones. The salt stays."""
+        table = tabulate(read_rows(scores, sensitive_features, sample_weight))
+        options = self._read_options()
+        if not self.__sklearn_is_fitted__():
+            self._start([], options, None)
+        if not table.labels:
+            return self
+        if self._tables and table.columns != self._tables[0].columns:
+            raise ValueError(
+                f"scores has {table.columns} column(s), but {self._tables[0].columns} were fitted"
+            )
+        tables = [*self._tables, table]
+        while len(tables) > 1 and 2 * tables[-1].size >= tables[-2].size:  # O(log) merges a row
+            tables[-2:] = [merge(tables[-2:])]
+        self._tables, self._options, self._solved = tables, options, None
+        return self
+
+    def fit_transform(
+        self, scores: Any, *, sensitive_features: Any, sample_weight: Any = None
+    ) -> np.ndarray:
+        """Fit, and return these rows' fair scores with the draws spread evenly, as `project`."""
+        rows = read_rows(scores, sensitive_features, sample_weight)
+        if rows.weights is None or rows.weights.all():
+            table, ties = tabulate_ties(rows)
+            out = self._fit_table(table)._repair.spread(rows, ties, self._stream.next_seed())
+            return out.reshape(rows.shape)
+        counted = rows.take(rows.weights > 0)
+        table, ties = tabulate_ties(counted)
+        out = self._fit_table(table)._repair.transform(rows, self._stream.next_seed())
+        out[rows.weights > 0] = self._repair.spread(counted, ties, self._stream.next_seed())
+        return out.reshape(rows.shape)
+
+    def transform(
+        self, scores: Any, *, sensitive_features: Any, keys: Any = None, random_state: Any = None
+    ) -> np.ndarray:
+        """Draw each row's fair score, independently of the other rows.
+
+        Parameters
+        ----------
+        scores, sensitive_features
+            As in `fit`. Every group must have been fitted.
+        keys : (n,) strings or integers, optional
+            Record ids. A key, score and group get the same result in any batch or process.
+        random_state : None, int or numpy generator
+            A seed that makes this call repeat, so do not use one seed for many small batches.
+            `keys` leave nothing to chance, and then it has no effect.
+        """
+        repair, rows = self._repair, read_rows(scores, sensitive_features)
+        u: np.ndarray | int
+        if keys is not None:
+            check_indexes(scores=scores, sensitive_features=sensitive_features, keys=keys)
+            u = key_uniforms(keys, self._salt)
+            check_length("keys", len(u), len(rows.scores))
+        else:
+            u = self._stream.next_seed() if random_state is None else draw_seed(random_state)
+        return repair.transform(rows, u).reshape(rows.shape)
+
+    def expected(self, scores: Any, *, sensitive_features: Any) -> np.ndarray:
+        """The mean of each row's draw. On tied scores these means do not have exact parity."""
+        rows = read_rows(scores, sensitive_features)
+        return self._repair.expected(rows).reshape(rows.shape)
+
+    def distribution(self, score: Any, group: Any) -> tuple[np.ndarray, np.ndarray]:
+        """One person's possible fair scores, sorted, and their exact probabilities."""
+        return self._repair.law(read_rows([score], [group]))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the settings, the score tables and the salt as versioned JSON, atomically."""
+        repair = self._repair
+        _storage.write(path, _storage.Saved(self._options, repair, self._salt))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a saved model. Keyed draws are as before; other draws start a fresh stream."""
+        options, repair, salt = _storage.read(path)
+        model = cls(**options._asdict())
+        model._start([repair.table], options, repair)
+        model._salt = salt
+        return model
+
+    @property
+    def groups_(self) -> np.ndarray:
+        """The sorted labels; tuples if the sensitive attribute has several columns."""
+        return np.fromiter(self._repair.table.labels, object)
+
+    @property
+    def group_weights_(self) -> np.ndarray:
+        """Each group's share of the total weight."""
+        return self._repair.table.shares.copy()
+
+    @property
+    def barycenter_(self) -> "mmot.Barycenter":
+        """The groups' barycenter: their common law at parity, before `alpha` and `support`."""
+        rule = self._repair.rule
+        if isinstance(rule, Joint):
+            return mmot.barycenter([rule.points], [rule.mass])
+        return rule.barycenter if isinstance(rule, Parity) else barycenter_of(rule.table)
+
+    @property
+    def cost_(self) -> float:
+        """The expected mean squared change of the fitted rows, under all the settings."""
+        return self._repair.cost
+
+    @property
+    def gap_(self) -> float:
+        """A bound on how far the coupling's cost is from the least; 0 for one score per row."""
+        rule = self._repair.rule
+        return rule.gap if isinstance(rule, Joint) else 0.0
+
+    @property
+    def quantization_cost_(self) -> float:
+        """The mean squared distance from a fitted vector to the atom that stands for it."""
+        rule = self._repair.rule
+        return rule.cells.error if isinstance(rule, Joint) else 0.0
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments, as in scikit-learn."""
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change the constructor's arguments; they take effect at the next fit."""
+        if unknown := params.keys() - self.get_params().keys():
+            raise ValueError(f"unknown parameters {sorted(unknown)}: use {list(self.get_params())}")
+        vars(self).update(params)
+        return self
+
+    def __repr__(self) -> str:
+        defaults = inspect.signature(type(self)).parameters
+        shown = (
+            f"{k}={v!r}"
+            for k, v in self.get_params().items()
+            if repr(v) != repr(defaults[k].default)
+        )
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return bool(vars(self).get("_tables"))
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import Tags, TargetTags
+
+        return Tags(None, TargetTags(required=False), non_deterministic=True)
+
+    def _read_options(self) -> Options:
+        return read_options(**{name: getattr(self, name) for name in Options._fields})
+
+    def _fit_table(self, table: Table) -> Self:
+        options = self._read_options()
+        self._start([table], options, fit_repair(table, options))
+        return self
+
+    def _start(self, tables: list[Table], options: Options, repair: Repair | None) -> None:
+        salt, seed = generator(self.random_state).integers(2**62, size=2).tolist()
+        self._tables, self._options, self._solved = tables, options, repair
+        self._salt: int = salt
+        self._stream = Stream(seed)
+
+    @property
+    def _repair(self) -> Repair:
+        """Solved on first use after `partial_fit`."""
+        if not self.__sklearn_is_fitted__():
+            from sklearn.exceptions import NotFittedError
+
+            raise NotFittedError("this FairProjection is not fitted yet: call fit or load first")
+        if self._solved is None:
+            self._tables = [merge(self._tables)]
+            self._solved = fit_repair(self._tables[0], self._options)
+        return self._solved

@@ -1,0 +1,256 @@
+"""A scikit-learn estimator: any regressor, followed by its projection to fairness."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn import get_config
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, RegressorMixin, clone, is_classifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import r2_score
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing, get_tags, indexable
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fairness._constraints import Constraint
+from fairness._groups import encode, library
+from fairness._inputs import as_number, check_indexes, check_length, read_weights
+from fairness._projection import FairProjection
+from fairness._randomness import draw_seed, generator
+
+
+class FairRegressor(MetaEstimatorMixin, RegressorMixin, BaseEstimator):
+    """Train `estimator` on part of the rows, and fit a `FairProjection` on its other scores.
+
+    The projection sees only scores of rows that the model never trained on, and the model is
+    not refitted afterwards. So parity carries over to new rows even if the model overfits.
+
+    Parameters
+    ----------
+    estimator : regressor, or binary classifier with ``predict_proba``
+        A classifier's score is the probability of its second class. Wrap a fitted model in
+        `sklearn.frozen.FrozenEstimator`: all rows then go to the projection, and should be
+        rows that the model has not seen.
+    sensitive_columns : name or position, or a list of them, optional
+        The columns of X that hold the groups. They stay in X. Without them, pass
+        `sensitive_features` to `fit` and `predict`.
+    calibration_size : float in [0, 1)
+        The share of each group's labeled rows that is kept from training for the projection.
+        0 needs `X_unlabeled`.
+    alpha, constraint, support, random_state
+        As in `FairProjection`. `random_state` also chooses the rows that are kept back.
+
+    Attributes
+    ----------
+    estimator_ : the fitted model
+    projection_ : FairProjection
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LinearRegression
+    >>> X = np.c_[np.tile([0, 1], 200), np.repeat([0, 1], 200)]
+    >>> model = FairRegressor(LinearRegression(), sensitive_columns=1).fit(X, 10 * X[:, 1])
+    >>> model.predict([[0, 0], [0, 1]]).round(6)
+    array([5., 5.])
+    """
+
+    __metadata_request__fit: ClassVar = {"sensitive_features": True}
+    __metadata_request__predict: ClassVar = {"sensitive_features": True}
+    __metadata_request__score: ClassVar = {"sensitive_features": True}
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        sensitive_columns: Any = None,
+        calibration_size: float = 0.25,
+        alpha: float = 1.0,
+        constraint: Constraint | None = None,
+        support: Any = None,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.sensitive_columns = sensitive_columns
+        self.calibration_size = calibration_size
+        self.alpha = alpha
+        self.constraint = constraint
+        self.support = support
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sensitive_features: Any = None,
+        sample_weight: Any = None,
+        X_unlabeled: Any = None,
+        sensitive_features_unlabeled: Any = None,
+    ) -> Self:
+        """Fit the model, then the projection. Each unlabeled row adds a weight of 1 to that.
+
+        `y` is not needed for a frozen estimator.
+        """
+        check_indexes(X=X, y=y, sensitive_features=sensitive_features, sample_weight=sample_weight)
+        frozen = isinstance(self.estimator, FrozenEstimator)
+        if y is None and not frozen:
+            raise ValueError("FairRegressor requires y to be passed, but the target y is None")
+        rng = generator(self.random_state)
+        projection = FairProjection(self.alpha, self.constraint, self.support, draw_seed(rng))
+        projection._read_options()  # before the model's long fit
+        if X_unlabeled is None and sensitive_features_unlabeled is not None:
+            raise ValueError("sensitive_features_unlabeled was given without X_unlabeled")
+        X = self._checked(X, reset=True)
+        codes, labels = encode(self._groups(X, sensitive_features))
+        check_length("sensitive_features", len(codes), _length(X), "X")
+        weights = read_weights(sample_weight, len(codes), "X")
+        if weights is not None and not weights.any():
+            raise ValueError("sample_weight is zero for every row")
+        if frozen:
+            model, kept = self.estimator, np.arange(len(codes))
+        else:
+            y = _indexable(y)
+            check_length("y", _length(y), len(codes), "X")
+            kept = self._keep_back(codes, y, weights, X_unlabeled is not None, rng)
+            model = _train(self.estimator, X, y, weights, np.delete(np.arange(len(codes)), kept))
+        if kept.size:
+            projection.partial_fit(
+                _scores(model, _safe_indexing(X, kept)),
+                sensitive_features=np.fromiter(labels, object)[codes[kept]],
+                sample_weight=None if weights is None else weights[kept],
+            )
+        if X_unlabeled is not None:
+            name = "sensitive_features_unlabeled"
+            check_indexes(X_unlabeled=X_unlabeled, **{name: sensitive_features_unlabeled})
+            X_unlabeled = self._checked(X_unlabeled, reset=False)
+            groups = self._groups(X_unlabeled, sensitive_features_unlabeled, name)
+            projection.partial_fit(_scores(model, X_unlabeled), sensitive_features=groups)
+        fitted = set(projection.groups_)
+        for code in np.unique(codes if weights is None else codes[weights > 0]):
+            if labels[code] not in fitted:
+                raise ValueError(
+                    f"group {labels[code]!r} has no rows in X_unlabeled: raise calibration_size"
+                )
+        self.estimator_, self.projection_ = model, projection
+        return self
+
+    def predict(
+        self, X: Any, sensitive_features: Any = None, keys: Any = None, random_state: Any = None
+    ) -> np.ndarray:
+        """Fair scores for new rows; `keys` and `random_state` are as in `FairProjection`."""
+        check_is_fitted(self, "projection_")
+        check_indexes(X=X, sensitive_features=sensitive_features, keys=keys)
+        X = self._checked(X, reset=False)
+        groups = self._groups(X, sensitive_features)
+        return self.projection_.transform(
+            _scores(self.estimator_, X),
+            sensitive_features=groups,
+            keys=keys,
+            random_state=random_state,
+        )
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, sensitive_features: Any = None
+    ) -> float:
+        """R^2 of `predict`. A classifier's target is 1 for its second class, and otherwise 0."""
+        check_indexes(X=X, y=y, sample_weight=sample_weight)
+        predicted = self.predict(X, sensitive_features)
+        if is_classifier(self.estimator_):
+            y = np.asarray(y) == self.estimator_.classes_[1]
+        return float(r2_score(y, predicted, sample_weight=sample_weight))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = get_tags(self.estimator).input_tags
+        tags.non_deterministic = True
+        tags.regressor_tags.poor_score = True
+        return tags
+
+    def _checked(self, X: Any, *, reset: bool) -> Any:
+        """X goes to the model as it came, for the model to judge; only its columns are noted."""
+        if get_tags(self.estimator).input_tags.pairwise:
+            raise ValueError("a precomputed kernel cannot be split by rows: pass the features")
+        X = _indexable(X)
+        if len(getattr(X, "shape", ())) == 1 and not reset and hasattr(self, "n_features_in_"):
+            raise ValueError("X has one axis but was fitted with two. Reshape your data.")
+        return validate_data(self, X, reset=reset, skip_check_array=True)
+
+    def _groups(self, X: Any, given: Any, name: str = "sensitive_features") -> Any:
+        if given is not None:
+            return given
+        if self.sensitive_columns is None:
+            raise ValueError(
+                f"{name} is missing: pass each row's group, or set sensitive_columns to read it "
+                "from X (scikit-learn's scorers do not pass it to predict)"
+            )
+        columns = np.atleast_1d(self.sensitive_columns).tolist()
+        table = X if hasattr(X, "shape") else np.array(X, object)
+        if not columns:
+            return np.zeros(_length(X), np.int8)
+        if len(table.shape) != 2:
+            raise ValueError("sensitive_columns needs an X with rows and columns")
+        names, width = list(X.columns) if library(X) else [], table.shape[1]
+        for column in columns:
+            if not (column in names if isinstance(column, str) else column in range(-width, width)):
+                known = f"its columns are {names}" if names else f"it has {width} unnamed columns"
+                raise ValueError(f"sensitive_columns: X has no column {column!r}; {known}")
+        groups = _safe_indexing(table, columns, axis=1)
+        return groups.toarray() if hasattr(groups, "toarray") else groups
+
+    def _keep_back(
+        self, codes: np.ndarray, y: Any, weights: np.ndarray | None, unlabeled: bool, rng: Any
+    ) -> np.ndarray:
+        """A random share of each group, at least one row, spread evenly over the classes."""
+        share = as_number(self.calibration_size, "calibration_size", 0, 1)
+        if share == 1 or (share == 0 and not unlabeled):
+            raise ValueError(
+                "calibration_size must be under 1, and over 0 unless X_unlabeled is given: the "
+                "model and the projection each need rows of their own"
+            )
+        rows = rng.permutation(len(codes) if weights is None else np.flatnonzero(weights))
+        if share == 0 or not rows.size:
+            return rows[:0]
+        strata = [encode(y, "y")[0][rows]] if is_classifier(self.estimator) else []
+        rows = rows[np.lexsort([*strata, codes[rows]])]
+        kept = []
+        for group in np.split(rows, np.flatnonzero(np.diff(codes[rows])) + 1):
+            count = max(1, min(round(share * group.size), group.size - 1))
+            kept.append(group[(np.arange(count) * group.size + rng.integers(group.size)) // count])
+        if len(kept) == rows.size:
+            raise ValueError(
+                f"each of the {rows.size} group(s) has 1 sample, which leaves none to train on"
+            )
+        return np.sort(np.concatenate(kept))
+
+
+def _indexable(data: Any) -> Any:
+    return indexable(data)[0]
+
+
+def _length(data: Any) -> int:
+    return data.shape[0] if hasattr(data, "shape") else len(data)
+
+
+def _train(estimator: Any, X: Any, y: Any, weights: np.ndarray | None, rows: np.ndarray) -> Any:
+    name, step = "sample_weight", estimator
+    while isinstance(step, Pipeline) and not get_config()["enable_metadata_routing"]:
+        name = name.removesuffix("sample_weight") + f"{step.steps[-1][0]}__sample_weight"
+        step = step.steps[-1][1]
+    options = {} if weights is None else {name: weights[rows]}
+    model = clone(estimator)
+    model.fit(_safe_indexing(X, rows), _safe_indexing(y, rows), **options)
+    return model
+
+
+def _scores(model: Any, X: Any) -> np.ndarray:
+    if not is_classifier(model):
+        return np.asarray(model.predict(X))
+    if not hasattr(model, "predict_proba"):
+        raise ValueError(
+            f"{type(model).__name__} has no predict_proba: wrap it in CalibratedClassifierCV"
+        )
+    probabilities = np.asarray(model.predict_proba(X))
+    if probabilities.shape[1:] != (2,):
+        raise ValueError(
+            f"the classifier must be binary, but its classes are {model.classes_}: repair the "
+            "probabilities of several classes with FairProjection"
+        )
+    return probabilities[:, 1]

@@ -1,0 +1,177 @@
+"""Score tables: each group's distinct scores and their weights. Tables merge exactly."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fairness import _sorting
+from fairness._groups import Label, sort_key
+from fairness._hashing import factorize
+from fairness._inputs import Rows, read_rows
+from mmot.compiled import thread_map
+
+THREADED_ROWS = 50_000
+_FEW_SCORES = 1 << 14
+
+
+class Ties(NamedTuple):
+    """One group's row numbers in order of score, and how many hold each distinct score."""
+
+    rows: np.ndarray
+    counts: np.ndarray
+
+
+@dataclass(eq=False)
+class Table:
+    """Per group, in order of label: sorted distinct scores, and positive weights.
+
+    Weights are int64 where they are counts, which lets mmot merge the groups without rounding.
+    """
+
+    labels: list[Label]
+    scores: list[np.ndarray]
+    weights: list[np.ndarray]
+
+    @cached_property
+    def totals(self) -> np.ndarray:
+        return np.array([weights.sum() for weights in self.weights])
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        return self.totals / self.totals.sum()
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.scores))
+
+    @property
+    def columns(self) -> int:
+        return self.scores[0][0].size
+
+    def require_rows(self) -> "Table":
+        if not self.labels:
+            raise ValueError(
+                "there are no rows to work on: scores is empty, or all weights are zero"
+            )
+        return self
+
+    def require_line(self, what: str) -> "Table":
+        if self.require_rows().columns > 1:
+            raise ValueError(
+                f"{what} takes one score per row, not {self.columns}: pass a single column"
+            )
+        return self
+
+
+def read_table(scores: Any, sensitive_features: Any, sample_weight: Any, what: str) -> Table:
+    """The table of a caller's input, for a function `what` that takes one score per row."""
+    return tabulate(read_rows(scores, sensitive_features, sample_weight)).require_line(what)
+
+
+def tabulate(rows: Rows) -> Table:
+    """Rows of zero weight are left out, and so are groups that have no others."""
+    if rows.weights is not None and not rows.weights.all():
+        rows = rows.take(rows.weights > 0)
+    return _tabulate(rows, ranked=False)[0]
+
+
+def tabulate_ties(rows: Rows) -> tuple[Table, list[Ties]]:
+    """The table of rows whose weights are all positive, and the rows behind each entry."""
+    return _tabulate(rows, ranked=True)
+
+
+def merge(tables: Sequence[Table]) -> Table:
+    """The table of all the rows behind `tables`."""
+    parts = [part for table in tables for part in zip(table.labels, table.scores, table.weights)]
+    if not parts:
+        return Table([], [], [])
+    labels = sorted({label for label, _, _ in parts}, key=sort_key)
+    place = {label: code for code, label in enumerate(labels)}
+    names, scores, weights = zip(*parts)
+    codes = np.array([place[name] for name in names], np.int32).repeat([len(s) for s in scores])
+    joined = np.concatenate(scores)
+    return tabulate(Rows(joined, codes, labels, np.concatenate(weights, dtype=float), joined.shape))
+
+
+def thin(scores: np.ndarray, weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """A measure on at most `size` of the sorted scores, with a CDF within 1 / size of theirs."""
+    if scores.size <= size:
+        return scores, weights
+    levels = weights.cumsum()
+    picked = np.searchsorted(levels, (np.arange(size) + 0.5) * (levels[-1] / size))
+    index, counts = np.unique(picked, return_counts=True)
+    return scores[index], counts
+
+
+_Entry = tuple[np.ndarray, np.ndarray, np.ndarray]  # distinct scores, their counts, ordered rows
+_NO_ROWS = np.empty(0, np.int64)
+
+
+def _tabulate(rows: Rows, *, ranked: bool) -> tuple[Table, list[Ties]]:
+    ranked = ranked or rows.weights is not None
+    entries = _by_hashing(rows, ranked) or _by_sorting(rows, ranked)
+    labels = [label for label, entry in zip(rows.labels, entries) if len(entry[0])]
+    entries = [entry for entry in entries if len(entry[0])]
+    weights = [counts for _, counts, _ in entries]
+    if rows.weights is not None:
+        weights = [np.add.reduceat(rows.weights[r], c.cumsum() - c) for _, c, r in entries]
+        if all((w == np.rint(w)).all() for w in weights) and rows.weights.sum() < 2**53:
+            weights = [w.astype(np.int64) for w in weights]
+    table = Table(labels, [scores for scores, _, _ in entries], weights)
+    return table, [Ties(order, counts) for _, counts, order in entries]
+
+
+def _by_hashing(rows: Rows, ranked: bool) -> list[_Entry] | None:
+    """With few distinct scores, count each (group, score) cell and sort nothing."""
+    size, groups = len(rows.scores), len(rows.labels)
+    if rows.scores.ndim > 1 or size < 2048:
+        return None
+    found = factorize(
+        rows.scores.view(np.uint64).reshape(-1, 1), min(_FEW_SCORES, size // groups // 4)
+    )
+    if found is None:
+        return None
+    cells, firsts = found
+    values, ranks = np.unique(rows.scores[firsts] + 0.0, return_inverse=True)
+    width = values.size
+    _sorting.pair_up(cells, ranks, rows.codes, width)
+    starts = _sorting.bucket_starts(cells, groups * width)
+    order = _sorting.bucket_rows(cells, starts) if ranked else _NO_ROWS
+    return [
+        (values[counts > 0], counts[counts > 0], order[starts[g * width] : starts[(g + 1) * width]])
+        for g, counts in enumerate(np.diff(starts).reshape(groups, width))
+    ]
+
+
+def _by_sorting(rows: Rows, ranked: bool) -> list[_Entry]:
+    starts = _sorting.bucket_starts(rows.codes, len(rows.labels))
+    on_line = rows.scores.ndim == 1
+    order = _sorting.bucket_rows(rows.codes, starts) if ranked or not on_line else _NO_ROWS
+    scores = (
+        _sorting.bucket_values(rows.codes, starts, rows.scores) if on_line else rows.scores[order]
+    )
+
+    def entry(group: int) -> _Entry:
+        part = slice(starts[group], starts[group + 1])
+        values, members = scores[part], order[part]
+        if not len(values):
+            return values, _NO_ROWS, _NO_ROWS
+        if not on_line:
+            return _distinct_vectors(values, members)
+        if ranked:
+            values, members = _sorting.sort_with(values, members)
+        else:
+            values.sort()
+        return *_sorting.runs(values), members
+
+    return thread_map(entry, range(len(rows.labels)), large=len(scores) > THREADED_ROWS)
+
+
+def _distinct_vectors(vectors: np.ndarray, members: np.ndarray) -> _Entry:
+    order = np.lexsort(vectors.T[::-1])
+    vectors = vectors[order]
+    firsts = np.flatnonzero(np.r_[True, (vectors[1:] != vectors[:-1]).any(axis=1)])
+    return vectors[firsts], np.diff(firsts, append=len(vectors)), members[order]

@@ -1,0 +1,121 @@
+"""Several scores at once: quantise each group, then couple the groups within a time budget."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fairness._rules import Listed, barycenter_of, squares
+from fairness._table import Table
+from mmot.bands import Moves
+from mmot.compiled import thread_count
+
+_LLOYD_STEPS = 12
+_SAMPLE_PER_CENTRE = 100
+
+
+class Cells(NamedTuple):
+    """What quantising hid, per unit of total weight; with it, costs stay exact.
+
+    `error` is E|x - c|^2 for a vector x and its centre c. ``drift[s][i]`` is the mean of x - c
+    over centre i of group s.
+    """
+
+    error: float
+    drift: list[np.ndarray]
+
+
+def search_tree(points: np.ndarray) -> Any:
+    from scipy.spatial import KDTree
+
+    return KDTree(points)
+
+
+def nearest_vectors(tree: Any, vectors: np.ndarray) -> np.ndarray:
+    return tree.query(vectors, workers=thread_count() if len(vectors) > 20_000 else 1)[1]
+
+
+class Joint(Listed):
+    """Remark 7 for vectors. Any coupling of the groups gives parity; `gap` bounds its excess."""
+
+    def __init__(
+        self, table: Table, indices: np.ndarray, mass: np.ndarray, gap: float, cells: Cells
+    ) -> None:
+        self.indices, self.mass, self.gap, self.cells = indices, mass, gap, cells
+        members = [scores[column] for scores, column in zip(table.scores, indices.T)]
+        self.points = members[0] + sum(s * (x - members[0]) for s, x in zip(table.shares, members))
+        orders = np.argsort(indices.T, axis=1, kind="stable")
+        moves = [Moves(column[o], self.points[o], mass[o]) for column, o in zip(indices.T, orders)]
+        super().__init__(table, moves)
+
+
+def couple(table: Table, max_vectors: int, time_limit: float) -> Joint:
+    table, cells = quantise(table, max_vectors)
+    result = barycenter_of(table, time_limit=time_limit, strict=False).result
+    plan: Any = result.plan
+    indices, mass = _cover(table, np.asarray(plan.indices, np.int64), plan.mass / plan.mass.sum())
+    gap = result.value if result.gap is None else min(result.gap, result.value)
+    return Joint(table, indices, mass, max(float(gap), 0.0), cells)
+
+
+def _cover(table: Table, indices: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give a tuple to each vector whose weight lies under the solver's tolerance."""
+    tuples, masses = [indices[mass > 0]], [mass[mass > 0]]
+    for group, (scores, weights) in enumerate(zip(table.scores, table.weights)):
+        column = tuples[0][:, group]
+        lost = np.setdiff1d(np.arange(len(scores)), column)
+        if lost.size:
+            copies = tuples[0][nearest_vectors(search_tree(scores[column]), scores[lost])]
+            copies[:, group] = lost
+            tuples.append(copies)
+            masses.append(weights[lost] / weights.sum())
+    return np.concatenate(tuples), np.concatenate(masses)
+
+
+def quantise(table: Table, max_vectors: int) -> tuple[Table, Cells]:
+    """Keep about `max_vectors` in all: small groups whole, the rest with equal numbers."""
+    sizes = np.sort([len(scores) for scores in table.scores])
+    room = (max_vectors - (sizes.cumsum() - sizes)) // np.arange(sizes.size, 0, -1)
+    limit = max(1, room[(room < sizes).argmax()]) if (room < sizes).any() else sizes[-1]
+    scores, weights, drift, error = [], [], [], 0.0
+    for vectors, mass in zip(table.scores, table.weights):
+        if len(vectors) <= limit:
+            centres, cell = vectors, np.arange(len(vectors))
+        else:
+            centres = _centres(vectors, mass, limit)
+            used, cell = np.unique(
+                nearest_vectors(search_tree(centres), vectors), return_inverse=True
+            )
+            if used.size < len(centres):  # a row must later meet the same tree, ties included
+                centres = centres[used]
+                cell = nearest_vectors(search_tree(centres), vectors)
+        offsets = vectors - centres[cell]
+        scores.append(centres)
+        weights.append(np.bincount(cell, mass).astype(mass.dtype))
+        drift.append(_cell_means(offsets, mass, cell))
+        error += mass @ squares(offsets) / table.totals.sum()
+    return Table(table.labels, scores, weights), Cells(float(error), drift)
+
+
+def _cell_means(vectors: np.ndarray, mass: np.ndarray, cell: np.ndarray) -> np.ndarray:
+    sums = [np.bincount(cell, mass * column) for column in vectors.T]
+    return (np.array(sums) / np.bincount(cell, mass)).T
+
+
+def _centres(vectors: np.ndarray, mass: np.ndarray, count: int) -> np.ndarray:
+    """Weighted k-means from a k-means++ start, on a sample. It depends on the table alone."""
+    rng = np.random.default_rng(0)
+    if len(vectors) > _SAMPLE_PER_CENTRE * count:
+        drawn = rng.multinomial(_SAMPLE_PER_CENTRE * count, mass / mass.sum())
+        vectors, mass = vectors[drawn > 0], drawn[drawn > 0]
+    chosen, distance = [mass.argmax()], np.full(len(vectors), np.inf)
+    while len(chosen) < count:
+        np.minimum(distance, squares(vectors - vectors[chosen[-1]]), out=distance)
+        odds = (mass * distance).cumsum()
+        if odds[-1] == 0:
+            break
+        chosen.append(np.searchsorted(odds, odds[-1] * rng.random(), side="right"))
+    centres = vectors[chosen]
+    for _ in range(_LLOYD_STEPS):
+        used, cell = np.unique(nearest_vectors(search_tree(centres), vectors), return_inverse=True)
+        centres = centres[used] + _cell_means(vectors - centres[used][cell], mass, cell)
+    return centres

@@ -1,0 +1,163 @@
+"""The projection of a Dask DataFrame: merge per-partition tables, then draw per partition."""
+
+import bisect
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fairness._inputs import as_floats, read_rows
+from fairness._projection import FairProjection
+from fairness._randomness import draw_seed
+from fairness._table import Table, merge, tabulate
+
+try:
+    import dask
+    import pandas
+except ImportError as error:
+    raise ImportError("fairness.dask needs Dask: pip install 'mmot[dask]'") from error
+
+__all__ = ["project"]
+
+_FAN_IN = 4
+_EXACT, _COARSEST = -1074, 1023  # every float is a multiple of 2**-1074
+
+
+class _Summary(NamedTuple):
+    """The table of scores rounded down to multiples of ``2**level``."""
+
+    table: Table
+    level: int
+
+
+def project(
+    frame: Any,
+    *,
+    score: Any,
+    group: Any,
+    key: Any = None,
+    random_state: Any = None,
+    max_scores: int = 500_000,
+) -> Any:
+    """Fair scores for a Dask DataFrame, as a lazy Series. The data is read twice.
+
+    Up to `max_scores` distinct (group, score) pairs, this is `FairProjection` fitted on the whole
+    frame. Past that, scores are first moved to the middle of cells of width 2^j, with the least j
+    that leaves no more pairs. Every group's output then still has exactly the same law, and the
+    root mean squared change is at most 2^j above the least possible.
+
+    Parameters
+    ----------
+    frame : dask.dataframe.DataFrame
+    score : column name
+    group : column name, or a list of them
+    key : column name, optional
+        Record ids. With them and a `random_state`, the result does not depend on the partitions.
+    random_state : None, int or numpy generator
+        Read when this function is called, so a task that runs again draws the same.
+    max_scores : int
+
+    Examples
+    --------
+    >>> import dask.dataframe as dd
+    >>> frame = dd.from_dict({"x": [1, 2, 11, 12], "s": list("aabb")}, npartitions=2)
+    >>> project(frame, score="x", group="s").compute().tolist()
+    [6.0, 7.0, 6.0, 7.0]
+    """
+    if not hasattr(frame, "map_partitions") or not hasattr(frame, "columns"):
+        raise ValueError(
+            f"frame must be a Dask DataFrame, not {type(frame).__name__}: see fairness.project"
+        )
+    if not isinstance(max_scores, numbers.Integral) or max_scores < 1:
+        raise ValueError(f"max_scores must be a positive integer, not {max_scores!r}")
+    groups = group if isinstance(group, list) else [group]
+    fitted_on = list(dict.fromkeys([score, *groups]))
+    used = list(dict.fromkeys(fitted_on if key is None else [*fitted_on, key]))
+    for column in used:
+        if column not in frame.columns:
+            raise ValueError(f"frame has no column {column!r}; it has {list(frame.columns)}")
+    seed = random_state if isinstance(random_state, numbers.Integral) else draw_seed(random_state)
+    draws = draw_seed(seed)
+
+    # Reading and summarising are one task, under a name of its own. If the second pass shared its
+    # reads, every partition would be held in memory until the fit was done.
+    summaries = frame[fitted_on].map_partitions(
+        _summarise, score, groups, max_scores, meta=("summary", object), clear_divisions=True
+    )
+    parts = summaries.to_delayed()
+    while len(parts) > 1:
+        parts = [
+            dask.delayed(_combine)(parts[start : start + _FAN_IN], max_scores)
+            for start in range(0, len(parts), _FAN_IN)
+        ]
+    model = dask.delayed(_fit)(parts[0], seed)
+    return frame[used].map_partitions(
+        _transform, model, score, groups, key, draws, meta=("fair_score", "float64")
+    )
+
+
+def _boxed(summary: _Summary) -> Any:
+    return pandas.Series(np.fromiter([summary], object), name="summary")
+
+
+def _summarise(part: Any, score: Any, groups: list[Any], limit: int) -> Any:
+    return _boxed(_shrink(tabulate(read_rows(part[score], part[groups])), _EXACT, limit))
+
+
+def _combine(boxes: list[Any], limit: int) -> Any:
+    summaries = [box.iloc[0] for box in boxes]
+    level = max(summary.level for summary in summaries)
+    return _boxed(_shrink(merge([_coarsen(s.table, level) for s in summaries]), level, limit))
+
+
+def _floor(scores: np.ndarray, level: int) -> np.ndarray:
+    with np.errstate(over="ignore", under="ignore"):
+        cells = np.floor(np.ldexp(scores, -level))
+        return np.where(np.isinf(cells), scores, np.ldexp(cells, level))
+
+
+def _middle(scores: np.ndarray, level: int) -> np.ndarray:
+    return scores if level == _EXACT else _floor(scores, level) + np.ldexp(0.5, level)
+
+
+def _coarsen(table: Table, level: int) -> Table:
+    return Table(table.labels, [_floor(scores, level) for scores in table.scores], table.weights)
+
+
+def _shrink(table: Table, level: int, limit: int) -> _Summary:
+    """Cells nest, so the final level and table do not depend on the order of merging."""
+    if table.size <= limit:
+        return _Summary(table, level)
+
+    def fits(level: int) -> bool:
+        return sum(1 + np.count_nonzero(np.diff(_floor(x, level))) for x in table.scores) <= limit
+
+    if not fits(_COARSEST):
+        raise ValueError(f"max_scores={limit} is too few for {len(table.labels)} groups: raise it")
+    level += bisect.bisect_left(range(level, _COARSEST), True, key=fits)
+    return _Summary(merge([_coarsen(table, level)]), level)
+
+
+def _fit(box: Any, seed: int) -> tuple[FairProjection, int]:
+    table, level = box.iloc[0]
+    middles = Table(table.labels, [_middle(x, level) for x in table.scores], table.weights)
+    return FairProjection(random_state=seed)._fit_table(merge([middles])), level
+
+
+def _transform(
+    part: Any,
+    fitted: tuple[FairProjection, int],
+    score: Any,
+    groups: list[Any],
+    key: Any,
+    seed: int,
+    partition_info: Any = None,
+) -> Any:
+    model, level = fitted
+    fair = model.transform(
+        _middle(as_floats(part[score], "scores", "score"), level),
+        sensitive_features=part[groups],
+        keys=None if key is None else part[key],
+        random_state=[seed, partition_info["number"]],
+    )
+    return pandas.Series(fair, part.index, name="fair_score")

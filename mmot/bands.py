@@ -1,0 +1,288 @@
+"""Measures on the line compared level by level: their gaps, and the projection into a KS band."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mmot.compiled import jit, thread_map
+from mmot.errors import TooLargeError
+
+__all__ = ["MAX_MOVES", "MAX_WORK", "Moves", "ks_gaps", "project", "wasserstein_gaps"]
+
+MAX_WORK = 2 * 10**10
+"""A problem that takes more steps than this is refused."""
+MAX_MOVES = 5 * 10**7
+"""`project` refuses a problem whose answer has more entries than this."""
+
+_SLIVER = 1e-14  # cuts this close differ only by rounding
+
+
+class Moves(NamedTuple):
+    """A monotone coupling: point ``source[j]`` sends ``mass[j]`` to the value ``target[j]``."""
+
+    source: np.ndarray
+    target: np.ndarray
+    mass: np.ndarray
+
+
+class _Quantiles(NamedTuple):
+    """Measure s has the sorted ``values[starts[s]:starts[s + 1]]``, and its CDF there."""
+
+    values: np.ndarray
+    levels: np.ndarray
+    starts: np.ndarray
+
+
+def _quantiles(points: Sequence[ArrayLike], weights: Sequence[ArrayLike]) -> _Quantiles:
+    if len(points) != len(weights) or not len(points):
+        raise ValueError("points and weights must list the same measures, at least one")
+    values, levels = [], []
+    for axis, pair in enumerate(zip(points, weights)):
+        x, w = (np.asarray(array, np.float64) for array in pair)
+        if x.ndim != 1 or x.shape != w.shape or not x.size:
+            raise ValueError(f"points[{axis}] and weights[{axis}] must be equally long vectors")
+        if not np.isfinite(x).all() or (x[1:] <= x[:-1]).any():
+            raise ValueError(f"points[{axis}] must be finite and strictly increasing")
+        cumulative = w.cumsum()
+        if not (w.min() > 0 and np.isfinite(cumulative[-1])):
+            raise ValueError(f"weights[{axis}] must be finite and positive")
+        values.append(x)
+        levels.append(cumulative / cumulative[-1])
+    starts = np.cumsum([0, *map(len, values)])
+    return _Quantiles(np.concatenate(values), np.concatenate(levels), starts)
+
+
+def ks_gaps(points: Sequence[ArrayLike], weights: Sequence[ArrayLike]) -> np.ndarray:
+    """For each measure s, ``max_t sup_x |F_s(x) - F_t(x)|``, in O(n log n) time for any k.
+
+    Parameters
+    ----------
+    points, weights : k vectors each
+        Strictly increasing points and positive weights. Each measure is normalised.
+
+    Examples
+    --------
+    >>> ks_gaps([[0, 1], [1], [1, 2]], [[1, 3], [1], [1, 1]]).tolist()
+    [0.5, 0.5, 0.5]
+    """
+    return _ks_gaps(_quantiles(points, weights))
+
+
+def _ks_gaps(measures: _Quantiles) -> np.ndarray:
+    values, levels, starts = measures
+    before = np.r_[0.0, levels[:-1]]
+    before[starts[:-1]] = 0.0
+    order = np.argsort(values, kind="stable")  # merges the sorted runs
+    gaps = np.empty(values.size)
+    gaps[order] = _envelope_gaps(values[order], before[order], levels[order])
+    return np.maximum.reduceat(gaps, starts[:-1])
+
+
+@jit
+def _envelope_gaps(values: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """How far a CDF lies under the highest just before a jump, or over the lowest just after."""
+    size = values.size
+    gaps = np.empty(size)
+    highest = pending = 0.0
+    for i in range(size):
+        if i and values[i] != values[i - 1]:
+            highest = pending
+        gaps[i], pending = highest - before[i], max(pending, after[i])
+    lowest = pending = 1.0
+    for i in range(size - 1, -1, -1):
+        if i + 1 < size and values[i] != values[i + 1]:
+            lowest = pending
+        gaps[i], pending = max(gaps[i], after[i] - lowest), min(pending, before[i])
+    return gaps
+
+
+def wasserstein_gaps(points: Sequence[ArrayLike], weights: Sequence[ArrayLike]) -> np.ndarray:
+    """For each measure s, ``max_t W_2(mu_s, mu_t)``, in O(k n) time and O(n) memory.
+
+    The arguments are those of `ks_gaps`.
+
+    Examples
+    --------
+    >>> wasserstein_gaps([[0, 1], [1, 2], [3, 4]], [[1, 1]] * 3).tolist()
+    [3.0, 2.0, 3.0]
+    """
+    measures = _quantiles(points, weights)
+    k = len(points)
+    work, step = k * measures.values.size, -(-k // 256)
+    if work > MAX_WORK:
+        raise TooLargeError(
+            f"comparing {k:,} measures in pairs takes {work:.1e} steps, over the limit of "
+            f"{MAX_WORK:.0e}: use fewer measures, or round the points to fewer values"
+        )
+
+    def block(first: int) -> np.ndarray:
+        return _farthest(*measures, first, min(first + step, k))
+
+    return np.sqrt(np.max(thread_map(block, range(0, k, step), large=work > 10**6), axis=0))
+
+
+@jit
+def _farthest(
+    values: np.ndarray, levels: np.ndarray, starts: np.ndarray, first: int, last: int
+) -> np.ndarray:
+    """The largest squared distances over the pairs (s, t) with first <= s < last and s < t."""
+    farthest = np.zeros(starts.size - 1)
+    for s in range(first, last):
+        for t in range(s + 1, farthest.size):
+            i, j, done, total = starts[s], starts[t], 0.0, 0.0
+            while done < 1.0:
+                left, right = levels[i], levels[j]
+                level = min(left, right)
+                total += (level - done) * (values[i] - values[j]) ** 2
+                i, j, done = i + (left <= right), j + (right <= left), level
+            farthest[s], farthest[t] = max(farthest[s], total), max(farthest[t], total)
+    return farthest
+
+
+def project(
+    points: Sequence[ArrayLike], weights: Sequence[ArrayLike], bound: float, shares: ArrayLike
+) -> list[Moves]:
+    """Minimise ``sum_s shares_s W_2^2(mu_s, nu_s)`` subject to ``KS(nu_s, nu_t) <= bound``.
+
+    The constraint is ``Q_s(u) <= Q_t(u + bound)`` on the quantile functions. For each u it
+    ties together only the levels u, u + bound, ..., where it is an isotonic regression. Time
+    is about atoms x k / bound.
+
+    Parameters
+    ----------
+    points, weights : k vectors each
+        As in `ks_gaps`.
+    bound : float
+        In (0, 1]. At 0 the answer would be `mmot.barycenter`.
+    shares : (k,) array
+        Positive weights of the measures.
+
+    Returns
+    -------
+    list of Moves
+        The optimal coupling of each mu_s with its nu_s, of unit mass.
+
+    Examples
+    --------
+    >>> first, second = project([[0], [2]], [[1], [1]], 0.5, [1, 1])
+    >>> first.target.tolist(), second.target.tolist(), second.mass.tolist()
+    ([0.0, 1.0], [1.0, 2.0], [0.5, 0.5])
+    """
+    measures, k = _quantiles(points, weights), len(points)
+    pull = np.array(shares, np.float64)
+    if pull.shape != (k,) or not (np.isfinite(pull) & (pull > 0)).all():
+        raise ValueError(f"shares must be {k} finite, positive numbers")
+    if not 0 < bound <= 1:
+        raise ValueError(f"bound must lie in (0, 1], not {bound!r}; for 0 use mmot.barycenter")
+    bound = float(bound)
+    _check_size(k / bound, MAX_MOVES, "entries", bound)
+    cuts = np.unique(np.r_[0.0, np.fmod(measures.levels, bound), bound])
+    cuts = np.r_[cuts[:-1][np.diff(cuts) > _SLIVER], bound]
+    cuts[0] = 0.0
+    pieces, depth = cuts.size - 1, math.ceil(1 / bound)
+    work = pieces * depth * k
+    _check_size(work, MAX_WORK, "steps", bound)
+    step = -(-pieces // (1 + work // 10**7))
+    found = [0]
+
+    def sweep(first: int) -> tuple[np.ndarray, ...]:
+        part = _sweep(*measures, pull, cuts[first : first + step + 1], bound, depth)
+        found.append(part[0].size)
+        _check_size(sum(found), MAX_MOVES, "entries", bound)
+        return part
+
+    slot, source, target, mass = map(
+        np.concatenate, zip(*thread_map(sweep, range(0, pieces, step)))
+    )
+    order = np.argsort(slot, kind="stable")
+    ends = np.searchsorted(slot[order], np.arange(k + 1) * depth)
+    return [
+        _complete(Moves(source[part] - measures.starts[s], target[part], mass[part]), weights[s])
+        for s, part in enumerate(np.split(order, ends[1:-1]))
+    ]
+
+
+def _check_size(size: float, limit: int, unit: str, bound: float) -> None:
+    if size > limit:
+        raise TooLargeError(
+            f"a KS bound of {bound:g} on these points takes {size:.1e} {unit} or more, over the "
+            f"limit of {limit:.0e}: round the points to fewer values, or use a larger bound or 0"
+        )
+
+
+def _complete(moves: Moves, weights: ArrayLike) -> Moves:
+    """Points too light to span a piece go where the next level goes."""
+    weights = np.asarray(weights, np.float64)
+    lost = np.flatnonzero(np.bincount(moves.source, minlength=weights.size) == 0)
+    at = np.searchsorted(moves.source, lost)
+    extra = lost, moves.target[np.minimum(at, moves.target.size - 1)], weights[lost] / weights.sum()
+    return Moves(*(np.insert(old, at, new) for old, new in zip(moves, extra)))
+
+
+@jit
+def _sweep(
+    values: np.ndarray,
+    levels: np.ndarray,
+    starts: np.ndarray,
+    shares: np.ndarray,
+    cuts: np.ndarray,
+    bound: float,
+    depth: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Solve the pieces between `cuts`. A slot, one measure at one level, emits its runs."""
+    k = shares.size
+    size = depth * k
+    owner, atom = np.empty(size, np.int64), np.empty(size, np.int64)  # sorted within each level
+    for level in range(depth):
+        u = min((cuts[0] + cuts[1]) / 2 + level * bound, 1.0)
+        found = np.empty(k, np.int64)
+        for s in range(k):
+            found[s] = starts[s] + np.searchsorted(levels[starts[s] : starts[s + 1]], u)
+        order = np.argsort(values[found])
+        for s in range(k):
+            owner[level * k + s], atom[level * k + s] = order[s], found[order[s]]
+    mean, pull, end = np.empty(size), np.empty(size), np.empty(size, np.int64)
+    latest = np.full(size, -1)
+    slots, sources, targets, masses = [0][:0], [0][:0], [0.0][:0], [0.0][:0]
+    for piece in range(cuts.size - 1):
+        used = 0
+        for level in range(depth):
+            u = (cuts[piece] + cuts[piece + 1]) / 2 + level * bound
+            if u >= 1.0:
+                break
+            for i in range(used, used + k):
+                s, a, j = owner[i], atom[i], i
+                while levels[a] < u:
+                    a += 1
+                while j > used and values[atom[j - 1]] > values[a]:
+                    owner[j], atom[j] = owner[j - 1], atom[j - 1]
+                    j -= 1
+                owner[j], atom[j] = s, a
+            used += k
+        blocks = 0  # pool adjacent violators
+        for i in range(used):
+            m, w = values[atom[i]], shares[owner[i]]
+            while blocks and mean[blocks - 1] > m:
+                blocks -= 1
+                w += pull[blocks]
+                m += (mean[blocks] - m) * (pull[blocks] / w)
+            mean[blocks], pull[blocks], end[blocks] = m, w, i + 1
+            blocks += 1
+        block, width = 0, cuts[piece + 1] - cuts[piece]
+        for level in range(used // k):
+            for i in range(level * k, (level + 1) * k):
+                block += i == end[block]
+                slot = owner[i] * depth + level
+                run = latest[slot]
+                if run >= 0 and sources[run] == atom[i] and targets[run] == mean[block]:
+                    masses[run] += width
+                else:
+                    latest[slot] = len(slots)
+                    slots.append(slot)
+                    sources.append(atom[i])
+                    targets.append(mean[block])
+                    masses.append(width)
+    return np.array(slots), np.array(sources), np.array(targets), np.array(masses)
