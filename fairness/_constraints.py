@@ -120,8 +120,8 @@ class DisparateImpact:
         chance = np.divide(rate - above, through - above, out=1.0 * passes, where=through > above)
         chance[rate <= above + 1e-15] = 0.0
         chance[rate >= through - 1e-15] = rate[rate >= through - 1e-15] > 0
-        low, high, chances = (np.split(a, np.cumsum(sizes)[:-1]) for a in (low, high, chance))
-        return Crossing(table, self.threshold, list(zip(low, high)), chances)
+        lows, highs, chances = (np.split(a, np.cumsum(sizes)[:-1]) for a in (low, high, chance))
+        return Crossing(table, self.threshold, list(zip(lows, highs)), chances)
 
     def _places(self, scores: np.ndarray, support: np.ndarray | None) -> tuple[np.ndarray, ...]:
         """Where each score goes if it is to end under the threshold, and if not."""

@@ -123,7 +123,9 @@ def _array(array: np.ndarray) -> Encoded:
     if array.dtype.kind not in "biufUS" or array.size <= _FEW_ROWS or not array.itemsize:
         return _objects(array.tolist())
     word = next(size for size in (8, 4, 2, 1) if array.itemsize % size == 0)
-    words = np.ascontiguousarray(array).view(f"u{word}").reshape(array.size, -1)
+    words = np.ascontiguousarray(array).view(f"u{word}")
+    if array.itemsize > word:
+        words = words.reshape(array.size, -1)
     codes, firsts = factorize(words, array.size)  # type: ignore[misc]
     return codes, array[firsts].tolist()
 
@@ -133,10 +135,10 @@ def _polars(series: Any) -> Encoded:
     if series.null_count():
         return _objects(series.to_list())
     if series.dtype == polars.String:
-        series = series.cast(polars.Categorical(polars.Categories.random()))
+        series = series.cast(polars.Categorical)
     if series.dtype in (polars.Categorical, polars.Enum):
         physical = series.to_physical().to_numpy()
-        codes, firsts = factorize(physical.reshape(-1, 1), len(series))  # type: ignore[misc]
+        codes, firsts = factorize(physical, len(series))  # type: ignore[misc]
         return codes, series.gather(firsts).to_list()
     if series.dtype.is_integer() or series.dtype.is_float() or series.dtype == polars.Boolean:
         return _array(series.to_numpy())

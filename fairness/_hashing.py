@@ -33,16 +33,33 @@ def _absorb(state: Any, word: Any) -> Any:
 
 
 @jit
+def _hash_row(words: np.ndarray, row: int) -> Any:
+    if words.ndim == 1:  # settled at compile time
+        return _mix(np.uint64(words[row]))
+    state = _GOLDEN
+    for column in range(words.shape[1]):
+        state = state * _GOLDEN + np.uint64(words[row, column])
+    return _mix(state)
+
+
+@jit
+def _rows_differ(words: np.ndarray, one: int, other: int) -> bool:
+    if words.ndim == 1:
+        return words[one] != words[other]
+    differs = False
+    for column in range(words.shape[1]):
+        differs |= words[one, column] != words[other, column]
+    return differs
+
+
+@jit
 def _number_rows(
     words: np.ndarray, start: int, slots: np.ndarray, firsts: np.ndarray, count: int, codes: Any
 ) -> tuple[int, int]:
     """Number rows from `start` until `firsts` is full; return the next row and the count."""
-    mask, width = slots.size - 1, words.shape[1]
+    mask = slots.size - 1
     for row in range(start, len(words)):
-        state = _GOLDEN
-        for column in range(width):
-            state = state * _GOLDEN + np.uint64(words[row, column])
-        slot = np.int64(_mix(state) >> np.uint64(1)) & mask
+        slot = np.int64(_hash_row(words, row)) & mask
         while True:
             code = slots[slot]
             if code < 0:
@@ -52,10 +69,7 @@ def _number_rows(
                 firsts[count] = row
                 count += 1
                 break
-            first, differs = firsts[code], False
-            for column in range(width):
-                differs |= words[first, column] != words[row, column]
-            if not differs:
+            if not _rows_differ(words, firsts[code], row):
                 break
             slot = (slot + 1) & mask
         codes[row] = code
@@ -63,7 +77,7 @@ def _number_rows(
 
 
 def factorize(words: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray] | None:
-    """Number the distinct rows of an integer matrix, or give up once there are over `limit`.
+    """Number the distinct rows of an integer vector or matrix, or give up past `limit`.
 
     Returns each row's number and each number's first row.
     """

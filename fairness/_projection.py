@@ -48,6 +48,11 @@ class FairProjection:
     25.0
     """
 
+    _tables: list[Table]
+    _options: Options
+    _solved: Repair | None
+    _salt: int
+
     def __init__(
         self,
         alpha: float = 1.0,
@@ -226,8 +231,7 @@ class FairProjection:
     def _start(self, tables: list[Table], options: Options, repair: Repair | None) -> None:
         salt, seed = generator(self.random_state).integers(2**62, size=2).tolist()
         self._tables, self._options, self._solved = tables, options, repair
-        self._salt: int = salt
-        self._stream = Stream(seed)
+        self._salt, self._stream = salt, Stream(seed)
 
     @property
     def _repair(self) -> Repair:
@@ -237,6 +241,7 @@ class FairProjection:
 
             raise NotFittedError("this FairProjection is not fitted yet: call fit or load first")
         if self._solved is None:
-            self._tables = [merge(self._tables)]
+            if len(self._tables) > 1:
+                self._tables = [merge(self._tables)]
             self._solved = fit_repair(self._tables[0], self._options)
         return self._solved

@@ -129,9 +129,7 @@ def _by_hashing(rows: Rows, ranked: bool) -> list[_Entry] | None:
     size, groups = len(rows.scores), len(rows.labels)
     if rows.scores.ndim > 1 or size < 2048:
         return None
-    found = factorize(
-        rows.scores.view(np.uint64).reshape(-1, 1), min(_FEW_SCORES, size // groups // 4)
-    )
+    found = factorize(rows.scores.view(np.uint64), min(_FEW_SCORES, size // groups // 4))
     if found is None:
         return None
     cells, firsts = found

@@ -118,4 +118,4 @@ def _centres(vectors: np.ndarray, mass: np.ndarray, count: int) -> np.ndarray:
     for _ in range(_LLOYD_STEPS):
         used, cell = np.unique(nearest_vectors(search_tree(centres), vectors), return_inverse=True)
         centres = centres[used] + _cell_means(vectors - centres[used][cell], mass, cell)
-    return centres
+    return centres.clip(vectors.min(axis=0), vectors.max(axis=0))  # no probability of -1e-17

@@ -130,7 +130,8 @@ def _shrink(table: Table, level: int, limit: int) -> _Summary:
         return _Summary(table, level)
 
     def fits(level: int) -> bool:
-        return sum(1 + np.count_nonzero(np.diff(_floor(x, level))) for x in table.scores) <= limit
+        steps = (np.count_nonzero(np.diff(_floor(x, level))) for x in table.scores)
+        return int(sum(steps)) + len(table.labels) <= limit
 
     if not fits(_COARSEST):
         raise ValueError(f"max_scores={limit} is too few for {len(table.labels)} groups: raise it")

@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+
+import fairness
+from tests.fairness_layer.oracles import tied_sample
+
+dd = pytest.importorskip("dask.dataframe")
+distributed = pytest.importorskip("distributed")
+pd = pytest.importorskip("pandas")
+
+COLUMNS = {"score": "x", "group": "s"}
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with (
+        distributed.LocalCluster(n_workers=2, **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def people(n=6000, noise=0.0):
+    x, s = tied_sample(0, n)
+    x = x + noise * np.random.default_rng(1).normal(size=n)
+    frame = pd.DataFrame({"x": x, "s": np.array(["a", "b", "c"])[s], "id": np.arange(n) * 3})
+    return frame.sort_values("s", ignore_index=True)  # so that partitions lack groups
+
+
+def run(frame, partitions, **options):
+    lazy = fairness.dask.project(dd.from_pandas(frame, partitions), **{**COLUMNS, **options})
+    return lazy.compute(scheduler="sync")
+
+
+def test_it_is_fair_projection_on_the_whole_frame(client, tmp_path):
+    frame = people()
+    dd.from_pandas(frame, 7).to_parquet(tmp_path, compute_kwargs={"scheduler": "sync"})
+    source = dd.read_parquet(tmp_path)
+    fair = fairness.dask.project(source, key="id", random_state=3, **COLUMNS)
+    out = client.compute(source.assign(fair=fair)).result()
+    model = fairness.FairProjection(random_state=3).fit(frame.x, sensitive_features=frame.s)
+    expected = model.transform(out.x, sensitive_features=out.s, keys=out.id)
+    np.testing.assert_array_equal(out.fair, expected)
+
+
+@pytest.mark.parametrize("key", [None, "id"])
+def test_a_lost_worker_changes_nothing(client, key):
+    lazy = fairness.dask.project(dd.from_pandas(people(), 6), key=key, **COLUMNS)
+    held = client.persist(lazy)
+    before = client.compute(held).result()
+    holder = next(iter(client.who_has(held).values()))[0]
+    client.restart_workers([holder])
+    pd.testing.assert_series_equal(client.compute(held).result(), before)
+
+
+@pytest.mark.parametrize("max_scores", [50, 10**6])
+def test_keyed_output_does_not_depend_on_the_partitions(max_scores):
+    frame, options = people(noise=1), {"key": "id", "random_state": 0, "max_scores": max_scores}
+    shuffled = frame.sample(frac=1, random_state=0).reset_index(drop=True)
+    expected = run(frame, 1, **options).set_axis(frame.id)
+    for partitions in (3, 19):
+        out = run(shuffled, partitions, **options)
+        np.testing.assert_array_equal(out, expected[shuffled.id])
+
+
+@pytest.mark.parametrize("key", [None, "id"])
+def test_each_pass_reads_for_itself_so_that_no_partition_waits_in_memory(key):
+    frame, reads = people(600)[["x", "s"] + [key] * bool(key)], []
+
+    def read(part):
+        reads.append(part)
+        return frame[part::6]
+
+    source = dd.from_map(read, range(6), meta=frame[:0])
+    fair = fairness.dask.project(source, key=key, **COLUMNS)
+    assert not reads
+    source.assign(fair=fair).fair.sum().compute(scheduler="sync")
+    assert sorted(reads[:6]) == sorted(reads[6:]) == list(range(6))
+
+
+def test_partitions_draw_independently():
+    frame = pd.concat([people(1000)] * 2, ignore_index=True)
+    out = run(frame, 2, random_state=0)
+    model = fairness.FairProjection().fit(frame.x, sensitive_features=frame.s)
+    luck = out - model.expected(frame.x, sensitive_features=frame.s)
+    assert abs(np.corrcoef(luck.to_numpy().reshape(2, -1))[0, 1]) < 0.12
+
+
+def test_a_summary_leaves_only_sampling_noise_and_a_bounded_extra_cost():
+    frame = people(90_000, noise=1)
+    out = run(frame, 5, random_state=0, max_scores=100)
+    step = next(
+        2.0**j for j in range(-5, 5) if frame.groupby(["s", frame.x // 2.0**j]).ngroups <= 100
+    )
+    noise = 2 * np.sqrt(np.log(2 * 3 / 1e-3) / (2 * frame.s.value_counts().min()))
+    assert out.nunique() <= 100 and fairness.ks_disparity(out, sensitive_features=frame.s) < noise
+    least = fairness.cost_of_fairness(frame.x, sensitive_features=frame.s)
+    assert np.sqrt(np.mean((out - frame.x) ** 2)) <= np.sqrt(least) + step
+
+
+def test_empty_partitions_and_several_group_columns():
+    frame = dd.from_pandas(people().assign(odd=lambda f: f.id % 2), 6)
+    frame = frame[frame.s != "a"]
+    out = fairness.dask.project(frame, score="x", group=["s", "odd"], key="id", random_state=0)
+    out, frame = out.compute(scheduler="sync"), frame.compute(scheduler="sync")
+    assert fairness.ks_disparity(out, sensitive_features=frame[["s", "odd"]]) < 0.06
+
+
+def test_errors_name_the_cause():
+    with pytest.raises(ValueError, match="no column 'score'"):
+        run(people(), 2, score="score")
+    with pytest.raises(ValueError, match="too few for 3 groups"):
+        run(people(), 2, max_scores=2)
+    with pytest.raises(ValueError, match="must be a Dask DataFrame"):
+        fairness.dask.project(people(), **COLUMNS)

@@ -1,0 +1,61 @@
+import io
+
+import numpy as np
+import pytest
+
+import fairness
+from tests.fairness_layer.oracles import tied_sample
+
+Figure = pytest.importorskip("matplotlib.figure").Figure
+
+
+def test_distributions_draws_each_groups_cdf_before_and_after():
+    x, s = tied_sample(0)
+    fair = fairness.project(x, sensitive_features=s)
+    ax = fairness.plot.distributions(x, fair, sensitive_features=s, ax=Figure().subplots())
+    samples = [values[s == g] for values in (x, fair) for g in range(3)]
+    assert len(ax.lines) == 6
+    for line, sample in zip(ax.lines, samples):
+        at, height = line.get_data()
+        np.testing.assert_allclose(height, (sample <= at[:, None]).mean(axis=1))
+
+
+def test_many_groups_and_rows_make_a_small_picture():
+    x, s = np.random.default_rng(0).normal(size=60_000), np.arange(60_000) % 30
+    ax = fairness.plot.distributions(x, sensitive_features=s, ax=Figure().subplots())
+    assert max(len(line.get_xdata()) for line in ax.lines) <= 1002
+    assert ax.get_legend().get_texts()[10].get_text() == "20 smaller groups"
+    with pytest.raises(ValueError, match="2 to 10 groups"):
+        fairness.plot.coupling(x, sensitive_features=s, ax=ax)
+
+
+def test_coupling_puts_the_barycenter_on_the_lines():
+    x, s = np.array([0, 1, 3, 4, 5, 6, 9.0]), list("aaaabbb")
+    ax = fairness.plot.coupling(x, sensitive_features=s, ax=Figure().subplots())
+    lines, dots = np.array(ax.collections[0].get_segments()), ax.collections[-1].get_offsets()
+    bary = fairness.FairProjection().fit(x, sensitive_features=s).barycenter_
+    np.testing.assert_allclose(dots[:, 1], bary.points)
+    np.testing.assert_allclose([np.interp(3 / 7, *line.T) for line in lines], bary.points)
+
+
+def test_tradeoff_is_what_partial_repairs_give():
+    x, s = np.random.default_rng(0).normal(size=200) * np.tile([1, 3], 100), np.tile([0, 1], 100)
+    gap, cost = (
+        fairness.plot.tradeoff(x, sensitive_features=s, ax=Figure().subplots())
+        .lines[0]
+        .get_xydata()[40]
+    )
+    out = fairness.project(x, sensitive_features=s, alpha=0.4)
+    assert gap == pytest.approx(fairness.wasserstein_disparity(out, sensitive_features=s))
+    assert cost == pytest.approx(np.mean((out - x) ** 2))
+
+
+@pytest.mark.parametrize("name", ["distributions", "coupling"])
+def test_labels_stay_text(name):
+    import matplotlib
+
+    labels, figure, svg = ["$10k-$20k", "_other", r"$\nonsense$"], Figure(), io.StringIO()
+    getattr(fairness.plot, name)([1, 2, 3], sensitive_features=labels, ax=figure.subplots())
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(svg, format="svg")
+    assert all(f">{label}</text>" in svg.getvalue() for label in labels)

@@ -1,0 +1,162 @@
+import pickle
+
+import numpy as np
+import pytest
+import sklearn
+from sklearn.base import clone
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeRegressor
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import fairness
+from fairness import FairRegressor
+
+
+def population(n, seed=0):
+    rng = np.random.default_rng(seed)
+    s = (rng.random(n) < 0.4).astype(int)
+    X = np.c_[rng.normal(s), rng.normal(size=n), s]
+    return X, X[:, 0] + 0.5 * X[:, 1] + rng.normal(size=n) * (0.3 + 2.5 * s), s
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [DecisionTreeRegressor(max_depth=2), RandomForestRegressor(8, bootstrap=False, max_features=1)],
+    ids=["shallow tree", "overfitted forest"],
+)
+def test_parity_holds_on_held_out_data(estimator):
+    X, y, _ = population(16_000)
+    new, _, groups = population(20_000, seed=1)
+    estimator = clone(estimator).set_params(random_state=0)
+    model = FairRegressor(estimator, sensitive_columns=2, random_state=0).fit(X, y)
+    # The 99.9% point of the KS distance, for the 4,000 rows kept back and the 20,000 new ones.
+    noise = 1.95 * np.sqrt((1 / 4000 + 1 / 20_000) / (0.4 * 0.6))
+    assert fairness.ks_disparity(model.predict(new), sensitive_features=groups) < noise
+    assert fairness.ks_disparity(model.estimator_.predict(new), sensitive_features=groups) > 0.25
+
+
+class Remembers(LinearRegression):
+    def fit(self, X, y, sample_weight=None):
+        self.trained_, self.scored_, self.weights_ = X[:, 0].copy(), [], sample_weight
+        return super().fit(X, y, sample_weight)
+
+    def predict(self, X):
+        self.scored_ += X[:, 0].tolist()
+        return super().predict(X)
+
+
+def test_the_projection_sees_only_rows_kept_from_training_and_every_group():
+    X, y, s = population(200)
+    s[0], extra = 7, population(50, seed=1)
+    weights = 1 + np.abs(X[:, 0])
+    model = FairRegressor(Remembers()).fit(X, y, s, weights, extra[0], extra[2])
+    trained, scored = set(model.estimator_.trained_), set(model.estimator_.scored_)
+    assert not trained & scored and trained | scored == {*X[:, 0], *extra[0][:, 0]}
+    assert len(trained) in (148, 149, 150) and model.projection_.groups_.tolist() == [0, 1, 7]
+    np.testing.assert_array_equal(model.estimator_.weights_, 1 + np.abs(model.estimator_.trained_))
+
+
+def test_unlabeled_rows_can_stand_in_for_the_rows_kept_back():
+    (X, y, s), (extra, _, groups) = population(300), population(500, seed=1)
+    model = FairRegressor(Ridge(), sensitive_columns=-1, calibration_size=0)
+    model.fit(X, y, X_unlabeled=extra)
+    scores = Ridge().fit(X, y).predict(extra)
+    cost = fairness.cost_of_fairness(scores, sensitive_features=groups)
+    assert model.projection_.cost_ == pytest.approx(cost)
+    with pytest.raises(ValueError, match=r"group 1\.0 has no rows in X_unlabeled"):
+        model.fit(X, y, X_unlabeled=extra[groups == 0])
+    with pytest.raises(ValueError, match="sensitive_features_unlabeled is missing"):
+        FairRegressor(Ridge()).fit(X, y, s, X_unlabeled=extra)
+
+
+def test_a_frozen_classifier_gives_its_probability_and_uses_every_row():
+    (X, y, _), (new, _, groups) = population(300), population(500, seed=1)
+    classifier = LogisticRegression().fit(X, np.where(y > 0, "yes", "no"))
+    model = clone(FairRegressor(FrozenEstimator(classifier), alpha=0.5)).fit(new, None, groups)
+    scores = classifier.predict_proba(new)[:, 1]
+    cost = fairness.cost_of_fairness(scores, sensitive_features=groups, alpha=0.5)
+    assert model.projection_.cost_ == pytest.approx(cost)
+    assert model.score(new, classifier.predict(new), sensitive_features=groups) > 0.3
+
+
+def test_a_rare_class_stays_in_training():
+    X, _, s = population(60)
+    y = np.isin(np.arange(60), np.flatnonzero(s)[:2])
+    for seed in range(30):
+        model = FairRegressor(LogisticRegression(), random_state=seed).fit(X, y, s)
+        assert model.estimator_.classes_.tolist() == [False, True]
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_frames_pipelines_search_and_pickle(library):
+    X, y, s = population(400)
+    frame = pytest.importorskip(library).DataFrame(
+        {"x": X[:, 0], "z": X[:, 1], "sex": np.array(["F", "M"])[s], "old": X[:, 1] > 0}
+    )
+    encode = make_column_transformer((OneHotEncoder(), ["sex"]), (StandardScaler(), ["x", "z"]))
+    model = FairRegressor(
+        make_pipeline(encode, Ridge()), sensitive_columns=["sex", "old"], random_state=0
+    )
+    grid = {"alpha": [0, 1], "estimator__ridge__alpha": [1, 1e6]}
+    search = GridSearchCV(model, grid, cv=2, error_score="raise").fit(frame, y)
+    assert search.best_params_ == {"alpha": 0, "estimator__ridge__alpha": 1}
+    assert search.predict(frame).shape == (400,)
+    model.fit(frame, y, sample_weight=np.full(400, 2))
+    assert model.projection_.groups_[0] == ("F", False)
+    copy = pickle.loads(pickle.dumps(model))
+    np.testing.assert_array_equal(*(m.predict(frame, keys=range(400)) for m in (model, copy)))
+
+
+def test_cross_validation_repeats_and_routing_passes_the_groups():
+    X, y, s = population(2000)
+    by_column = make_pipeline(
+        StandardScaler(), FairRegressor(Ridge(), sensitive_columns=2, random_state=0)
+    )
+    assert fairness.ks_disparity(cross_val_predict(by_column, X, y), sensitive_features=s) < 0.08
+    expected = cross_val_score(by_column, X, y)
+    with sklearn.config_context(enable_metadata_routing=True):
+        routed = make_pipeline(StandardScaler(), FairRegressor(Ridge(), random_state=0))
+        scores = cross_val_score(routed, X, y, params={"sensitive_features": s})
+        assert routed.fit(X, y, sensitive_features=s).predict(X, sensitive_features=s).size == 2000
+    np.testing.assert_allclose(scores, expected)
+
+
+def test_errors_name_the_cause():
+    pd = pytest.importorskip("pandas")
+    X, y, s = population(80)
+    model = FairRegressor(Ridge()).fit(X, y, s)
+    for call, message in [
+        (lambda: model.predict(X), "sensitive_features is missing"),
+        (lambda: model.predict(X, s + 1), "unseen group 2"),
+        (lambda: model.predict(pd.DataFrame(X), pd.Series(s)[::-1]), "indexes differ"),
+        (lambda: FairRegressor(Ridge()).fit(X, y), "set sensitive_columns"),
+        (lambda: FairRegressor(Ridge()).fit(X, y, s[1:]), "X has 80 rows"),
+        (lambda: FairRegressor(Ridge()).fit(X, y, np.arange(80)), "none to train on"),
+        (lambda: FairRegressor(Ridge(), sensitive_columns="sex").fit(X, y), "no column 'sex'"),
+        (lambda: FairRegressor(Ridge(), calibration_size=0).fit(X, y, s), "calibration_size"),
+        (lambda: FairRegressor(LogisticRegression()).fit(X, np.arange(80) % 3, s), "binary"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+def exceptions(_):
+    split = "the rows kept back are drawn by row, so a weight of 2 and a repeated row split apart"
+    return {
+        "check_sample_weight_equivalence_on_dense_data": split,
+        "check_sample_weight_equivalence_on_sparse_data": split,
+    }
+
+
+# The checks' data has no column of groups; an empty list of columns makes it one group.
+@parametrize_with_checks(
+    [FairRegressor(Ridge(), sensitive_columns=[])], expected_failed_checks=exceptions
+)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
