@@ -82,6 +82,8 @@ def encode(features: Any, name: str = "sensitive_features") -> Encoded:
 def _encode(features: Any, name: str) -> Encoded:
     """Fresh int32 codes, and labels that all occur but may repeat or be missing."""
     if isinstance(features, list | tuple):
+        if features and library(features[0]):
+            raise ValueError(f"{name} is a list of columns: put them in one data frame")
         return _objects(features)
     kind = library(features)
     if kind and len(features.shape) == 2:

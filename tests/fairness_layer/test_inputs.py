@@ -128,6 +128,7 @@ def test_a_missing_label_names_its_row(make, n):
         ({"scores": [], "sensitive_features": []}, "no rows"),
         ({"sensitive_features": None}, "sensitive_features is missing"),
         ({"sensitive_features": "sex"}, "one label per row"),
+        ({"sensitive_features": [pd.Series([1, 2, 3])] * 2}, "list of columns"),
         ({"sample_weight": [1, -1, 1]}, "negative weight at row 1"),
         ({"sample_weight": [1, 1, np.nan]}, "missing .* weight at row 2"),
         ({"sample_weight": [1, 1]}, "sample_weight has 2"),
