@@ -14,8 +14,6 @@ from mmot.result import Result
 from mmot.solvers import quantile
 
 METHODS = ("auto", "quantile", "exact", "sinkhorn")
-EXACT_TOL = 1e-9
-ENTROPIC_TOL = 1e-6
 
 
 def solve(
@@ -122,9 +120,7 @@ def _choose(problem: Problem, method: str) -> str:
 def _options(
     problem: Problem, tol: Any, max_iter: Any, time_limit: Any, potentials: Any, progress: Any
 ) -> Options:
-    if tol is None:
-        tol = EXACT_TOL if problem.reg is None else ENTROPIC_TOL
-    tol = checks.positive_number(tol, "tol")
+    tol = problem.checked_tol(tol)
     max_iter = math.inf if max_iter is None else checks.whole_number(max_iter, "max_iter", 1)
     if time_limit is not None:
         time_limit = checks.positive_number(time_limit, "time_limit", zero=True, infinite=True)
@@ -135,7 +131,7 @@ def _options(
 
 def _run(method: str, problem: Problem, options: Options) -> Result:
     if method == "quantile":
-        return quantile.solve_quantile(problem, options)
+        return quantile.solve_quantile(problem)
     from mmot.solvers.reductions import solve_reduced  # loads scipy and HiGHS
 
     return solve_reduced(problem, options)

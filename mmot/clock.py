@@ -32,6 +32,8 @@ class Clock:
         else:
             self._show_after = 0.0 if progress else math.inf
 
+    now = staticmethod(time.monotonic)
+
     @property
     def n_iter(self) -> int:
         return len(self.history)

@@ -6,6 +6,18 @@ from typing import Any
 class InfeasibleError(ValueError):
     """No plan has the given marginals and avoids the forbidden tuples."""
 
+    place: tuple[int, int] | None = None
+    """The axis and index of a point that no allowed tuple passes through, if that is the cause."""
+
+    @classmethod
+    def at_point(cls, axis: int, index: int) -> "InfeasibleError":
+        error = cls(
+            f"the problem is infeasible: point {index} of marginal {axis} has weight, but every "
+            "tuple through it and other points with weight costs +inf"
+        )
+        error.place = axis, index
+        return error
+
 
 class TooLargeError(ValueError):
     """The request needs more memory than this machine has. Nothing was allocated."""

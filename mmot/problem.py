@@ -11,8 +11,10 @@ from mmot import checks
 from mmot.clock import Clock
 from mmot.costs.base import Cost
 from mmot.costs.dense import DenseCost
-from mmot.types import Floats, Ints, Shape, Vectors
+from mmot.types import Floats, Shape, Vectors
 
+EXACT_TOL = 1e-9
+ENTROPIC_TOL = 1e-6
 SAME_TOTAL = 1e-6
 """Totals that agree this closely, in relative terms, are taken to be equal."""
 
@@ -56,15 +58,10 @@ class Problem:
             return self.moved
         return float(self.weights[(self.fixed or self.constrained)[0]].sum())
 
-    @cached_property
-    def starts(self) -> Ints:
-        """Where each axis begins, and the last one ends, in a vector over all points."""
-        return np.cumsum((0, *self.shape))
-
-    def by_axis(self, flat: Floats) -> list[Floats]:
-        """Views of a vector over all points, one for each axis."""
-        starts = self.starts.tolist()
-        return [flat[a:b] for a, b in zip(starts, starts[1:])]
+    def checked_tol(self, tol: Any) -> float:
+        if tol is None:
+            return EXACT_TOL if self.reg is None else ENTROPIC_TOL
+        return checks.positive_number(tol, "tol")
 
 
 @dataclass(frozen=True, eq=False)

@@ -70,11 +70,16 @@ class DenseGibbs(Gibbs):
             self._absorb(h)
         for axis, vector in enumerate(h):
             if vector is not self._seen[axis]:
-                moved = vector - arrays.finite_or_zero(self._base[axis])
+                moved = np.subtract(
+                    vector, self._base[axis], out=vector.copy(), where=vector > -np.inf
+                )
                 top = float(moved.max())
+                if top == np.inf:  # a point without mass in the kernel has some now
+                    self._absorb(h)
+                    return self._follow(h)
                 self._u[axis] = arrays.beside(np.exp(moved - top), self._kernel)
                 self._seen[axis], self._tops[axis] = vector, top
-                self._drift[axis] = top - float(moved.min())
+                self._drift[axis] = top - float(moved.min(where=moved > -np.inf, initial=top))
                 self._sides.pop(axis >= self._cut, None)
 
     def _level(self) -> float:
@@ -125,7 +130,7 @@ class DenseGibbs(Gibbs):
             self._absorb(h)
             return self.log_marginal(h, axis)
         logs = arrays.log(scaled) + self._level()
-        weak = np.flatnonzero(scaled < self._trusted)
+        weak = np.flatnonzero((scaled < self._trusted) & (h[axis] > -np.inf))
         others, xp = self._outer_sum([*h[:axis], *h[axis + 1 :]]), self._xp
         for some in np.array_split(weak, 1 + len(weak) * others.shape[0] // (1 << 22)):
             if len(some):

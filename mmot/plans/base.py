@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mmot import checks
+from mmot.errors import TooLargeError
 from mmot.kernels.draws import invert_cdf
 from mmot.memory import require_room
 from mmot.types import Floats, Ints, Seed, Shape
@@ -83,6 +84,10 @@ class Plan(ABC):
         """
         axis, given = self.check_given(axis, indices)
         return self._draw(axis, given, checks.uniforms(u, len(given), random_state))
+
+    def log_scalings(self) -> tuple[list[Floats], float]:
+        """The vectors h and the `reg` with which this plan is exp(h_1 + ... + h_k - C / reg)."""
+        raise TooLargeError("this plan has too many tuples to list, and is not a Gibbs measure")
 
     def check_given(self, axis: int, indices: Any) -> tuple[int, Ints]:
         """Check points to condition on: in range, and with some mass."""

@@ -30,9 +30,10 @@ MASS = 1000.0
 PENALTY = 100.0
 """The price of missing a row, in the units of cost that HiGHS sees."""
 MOST_ROUNDS = 60
+MOST_REFINEMENTS = 6
 HIGHS = {
     "presolve": "off",
-    "primal_feasibility_tolerance": 1e-9,
+    "primal_feasibility_tolerance": 1e-10,
     "dual_feasibility_tolerance": 1e-10,
     "small_matrix_value": 1e-12,
 }
@@ -48,11 +49,15 @@ class Equations:
         self.matrix = sparse.hstack([program.matrix[:, self.cells], slacks], format="csc")
         self.totals = np.where(from_top, program.upper, program.lower)
         widths = (program.upper - program.lower)[loose]
-        self.upper = np.concatenate([program.capacity[self.cells], widths])
+        # A tuple with a huge coefficient can hold little mass, which is counted in smaller steps.
+        starts, counts = self.matrix.indptr[:-1], np.diff(self.matrix.indptr)
+        self.scales = np.maximum(1, np.maximum.reduceat(abs(self.matrix.data), starts) / 100)
+        self.matrix.data /= np.repeat(self.scales, counts)
+        self.upper = np.concatenate([program.capacity[self.cells], widths]) * self.scales
         self.slacks = len(self.cells) + np.arange(len(loose))
 
     def costs(self, cost: Floats) -> Floats:
-        return np.concatenate([cost[self.cells], np.zeros(len(self.slacks))])
+        return np.concatenate([cost[self.cells], np.zeros(len(self.slacks))]) / self.scales
 
     def _penalised(self, columns: Any, costs: Floats) -> tuple[sparse.csc_array, Floats, Floats]:
         """The matrix, costs and upper bounds of `columns` and of two more for each row."""
@@ -142,7 +147,7 @@ def _attempt(
     costs = lp.costs(cost)
     columns, duals = lp.guess(costs / unit, clock)
     _refute(program, duals, tol)
-    duals, step = unit * duals, unit
+    duals, step, refinements = unit * duals, unit, 0
     proof = max((program.certify(cost, y) for y in (duals, 0 * duals)), key=lambda c: c.bound)
     best = Attempt(np.zeros(len(cost)), 1.0, level, proof)
     for round_ in range(MOST_ROUNDS):
@@ -155,7 +160,7 @@ def _attempt(
             break
         mass, change = solved
         duals, x, real = duals + step * change, np.zeros(len(cost)), columns < len(lp.cells)
-        x[lp.cells[columns[real]]] = mass[real]
+        x[lp.cells[columns[real]]] = (mass / lp.scales[columns])[real]
         proof = max(proof, program.certify(cost, duals), key=lambda c: c.bound)
         error, value = program.violation(x), cost[x > 0] @ x[x > 0]
         if error > tol:
@@ -174,7 +179,7 @@ def _attempt(
             clock.tick(max(gap, 0) / scale if scale else 0)
             if best.optimal or scale < 1e-3 * unit:
                 break
-        if options.spent:
+        if options.spent or refinements > MOST_REFINEMENTS:
             break
         reduced -= change @ lp.matrix
         reduced[columns] = 0
@@ -182,8 +187,10 @@ def _attempt(
             # Nearly profitable columns come too, twice as many each round.
             reduced[columns] = np.inf
             columns = np.union1d(columns, np.argsort(reduced)[: len(duals) << min(round_, 20)])
+        elif error > tol:
+            step *= 1e3  # raises the penalty
         else:
-            step *= 1e3 if error > tol else 1e-2
+            step, refinements = step / 100, refinements + 1  # shows HiGHS finer differences
     return best
 
 
@@ -199,7 +206,8 @@ def solve_constrained(
         raise _infeasible(program)
     lp, costs = Equations(program), program.cost[program.usable]
     level = float(np.quantile(costs, 0.5, method="lower"))
-    distances = abs(costs - level)[costs != level]
+    distances = abs(costs - level)
+    distances = distances[distances > 16 * EPS * distances.max()]  # the rest may be rounding
     unit = float(np.quantile(distances, 0.5, method="lower")) if len(distances) else 1.0
     best = _attempt(program, lp, level, unit, options)
     while best.error <= options.tol and not best.optimal and not options.spent:
@@ -214,14 +222,16 @@ def solve_constrained(
 def _result(program: Program, best: Attempt, options: Options) -> Result:
     problem, held = program.problem, np.flatnonzero(best.x)
     indices = np.stack(np.unravel_index(held, problem.shape), axis=1)
-    value = problem.mass * (best.level + float((program.cost[held] - best.level) @ best.x[held]))
+    feasible, mass = best.error <= options.tol, best.x[held]
+    level = best.level if feasible else 0.0
+    value = problem.mass * (level + float((program.cost[held] - level) @ mass))
     potentials, multipliers = program.explain(best.proof, best.level)
     # Reaching a time limit promises a feasible plan, and side constraints give none for free.
-    stopped: Any = options.clock.stopped_status() if best.error <= options.tol else "not_converged"
+    stopped = options.clock.stopped_status() if feasible else "not_converged"
     return Result(
         value=value,
         value_linear=value,
-        plan=SparsePlan(problem.shape, indices, problem.mass * best.x[held]),
+        plan=SparsePlan(problem.shape, indices, problem.mass * mass),
         _potentials=potentials,
         lower_bound=problem.mass * (best.level + best.proof.bound),
         marginal_error=best.error,

@@ -6,7 +6,7 @@ import numpy as np
 
 from mmot.costs.base import Cost
 from mmot.plans.sparse import QuantilePlan
-from mmot.problem import Options, Problem
+from mmot.problem import Problem
 from mmot.result import Result
 from mmot.staircase import Staircase
 from mmot.types import Floats
@@ -18,7 +18,7 @@ def serves(problem: Problem) -> bool:
     return all_fixed and problem.reg is None and problem.cost.line() is not None
 
 
-def solve_quantile(problem: Problem, options: Options) -> Result:
+def solve_quantile(problem: Problem) -> Result:
     """Couple equal quantiles, in O(N log N) time and O(N) memory for N points in all.
 
     The proof needs no search: for a submodular cost, potentials that are tight along a
@@ -27,7 +27,6 @@ def solve_quantile(problem: Problem, options: Options) -> Result:
     cost = problem.cost
     stairs = Staircase(cost.line() or [], problem.weights)
     value = problem.mass * cost.staircase_value(stairs)
-    options.clock.tick(0.0)
     plan, potentials = QuantilePlan(stairs, problem.mass), partial(_potentials, cost, stairs)
     return Result(value, value, plan, potentials, value, stairs.error, "optimal", "quantile")
 

@@ -1,0 +1,175 @@
+"""Scoring anyone's answer."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mmot import checks, objective
+from mmot.blocks import tuple_sums, unravel
+from mmot.clock import Clock
+from mmot.plans.base import Plan
+from mmot.plans.sparse import SparsePlan
+from mmot.problem import Problem, make_problem
+from mmot.solvers.certificate import checked_price, proven_bound
+from mmot.solvers.corner import marginals_of
+from mmot.types import Floats, Vectors
+
+LISTED = 1 << 25
+"""Tuples up to which a factored plan is scored entry by entry."""
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What `verify` found.
+
+    Attributes
+    ----------
+    value : float
+        The objective at the plan.
+    marginal_error : float
+        The largest L1 error of a marginal, per unit mass.
+    feasible : bool
+        Whether that error is within `tol`, and no mass is negative or on a forbidden tuple.
+    lower_bound : float or None
+        What the potentials prove; None without potentials.
+    gap : float or None
+        ``value - lower_bound``; None without potentials, or if the plan is not feasible.
+    """
+
+    value: float
+    marginal_error: float
+    feasible: bool
+    lower_bound: float | None
+    gap: float | None
+
+
+def verify(
+    cost: Any,
+    weights: Any,
+    plan: Any,
+    potentials: Any = None,
+    *,
+    reg: float | None = None,
+    tol: float | None = None,
+    time_limit: float | None = None,
+    free: Sequence[int] = (),
+    unbalanced: Any = None,
+    mass: float | None = None,
+) -> Verification:
+    """Recompute the value, marginal error and gap of a plan from any solver.
+
+    The potentials need not be feasible: they are priced on all tuples and shifted until they
+    are, so the bound holds whatever is passed.
+
+    Parameters
+    ----------
+    cost, weights, reg, tol, free, unbalanced, mass
+        As in `mmot.solve`.
+    plan : Plan, array with k axes, or tuple (indices, mass)
+    potentials : list of k arrays, optional
+        In cost units. Those of free axes are not read.
+    time_limit : float, optional
+        Seconds for pricing, after which the bound is weaker but still holds.
+
+    Examples
+    --------
+    >>> import mmot
+    >>> found = mmot.verify([[0, 1], [1, 0]], None, [[0.25, 0.25], [0.25, 0.25]], [[0, 0], [0, 0]])
+    >>> found.value, found.feasible, found.gap
+    (0.5, True, 0.5)
+    """
+    problem = make_problem(cost, weights, reg=reg, free=free, unbalanced=unbalanced, mass=mass)
+    tol = problem.checked_tol(tol)
+    if time_limit is not None:
+        time_limit = checks.positive_number(time_limit, "time_limit", zero=True, infinite=True)
+    with np.errstate(all="ignore"):
+        value, marginals, negative = _score(problem, plan)
+        value += objective.penalties(problem, marginals)
+        error = objective.marginal_error(problem, marginals)
+        feasible = bool(error <= tol and negative <= tol * problem.mass and value < math.inf)
+        if potentials is None:
+            return Verification(value, error, feasible, None, None)
+        f = checks.vectors(potentials, "potentials", problem.shape)
+        f = [v if rho else np.zeros(len(v)) for v, rho in zip(f, problem.firmness)]
+        bound = _bound(problem, f, Clock(time_limit).proof_deadline())
+    return Verification(
+        value, error, feasible, bound, max(value - bound, 0.0) if feasible else None
+    )
+
+
+def _score(problem: Problem, plan: Any) -> tuple[float, list[Floats], float]:
+    """The value without penalties, the marginals, and the total of any negative entries."""
+    shape, reg = problem.shape, problem.reg
+    if isinstance(plan, Plan) and plan.shape != shape:
+        raise ValueError(f"shape mismatch: plan has shape {plan.shape}, but cost has {shape}")
+    if isinstance(plan, SparsePlan):
+        tuples, mass = plan.indices, plan.mass
+    elif isinstance(plan, Plan) and math.prod(shape) > LISTED:
+        return _score_factored(problem, plan)
+    elif isinstance(plan, tuple) and len(plan) == 2 and np.ndim(plan[0]) == 2 > np.ndim(plan[1]):
+        tuples = checks.index_array(plan[0], "the plan's indices", shape)
+        mass = checks.vector(plan[1], "the plan's mass", len(tuples))
+    else:
+        dense = plan.to_dense() if isinstance(plan, Plan) else checks.finite_array(plan, "plan")
+        if dense.shape != shape:
+            raise ValueError(f"shape mismatch: plan has shape {dense.shape}, but cost has {shape}")
+        return _score_dense(problem, dense)
+    if reg is not None:
+        tuples, atom = np.unique(tuples, axis=0, return_inverse=True)
+        mass = np.bincount(atom.ravel(), mass, len(tuples))
+    return _score_atoms(problem, tuples, mass)
+
+
+def _score_atoms(problem: Problem, tuples: Any, mass: Floats) -> tuple[float, list[Floats], float]:
+    tuples, mass = tuples[mass != 0], mass[mass != 0]
+    costs = problem.cost.values(tuples)
+    value = float((mass * costs).sum()) if np.isfinite(costs).all() else math.inf
+    if problem.reg is not None:
+        log_reference = tuple_sums([np.log(a) for a in problem.weights], tuples)
+        value += problem.reg * objective.relative_entropy(mass, log_reference)
+    return value, marginals_of(problem, tuples, mass), float(-mass[mass < 0].sum())
+
+
+def _score_dense(problem: Problem, dense: Floats) -> tuple[float, list[Floats], float]:
+    flat, step, scores = dense.reshape(-1), 1 << 20, []
+    for first in range(0, flat.size, step):
+        cells = first + np.flatnonzero(flat[first : first + step])
+        scores.append(_score_atoms(problem, unravel(cells, problem.shape), flat[cells]))
+    values, marginals, negatives = zip(*scores)
+    return sum(values), [sum(parts) for parts in zip(*marginals)], sum(negatives)
+
+
+def _score_factored(problem: Problem, plan: Plan) -> tuple[float, list[Floats], float]:
+    """A plan too large to list is rebuilt from its scalings and from this cost."""
+    h, reg = plan.log_scalings()
+    gibbs = problem.cost.gibbs(reg)
+    marginals = {axis: np.exp(gibbs.log_marginal(h, axis)) for axis in gibbs.order}
+    pairing = 0.0
+    for axis, marginal in marginals.items():
+        if not np.abs(marginal - plan.marginal(axis)).sum() <= 1e-8 * marginal.sum():
+            raise ValueError(
+                "this entropic plan was made for another cost, and it has too many tuples to "
+                "score entry by entry; score a sample of it as (indices, mass)"
+            )
+        held = marginal > 0
+        pairing += float(marginal[held] @ (h[axis] - np.log(problem.weights[axis]))[held])
+    linear = gibbs.mean_cost(h)
+    value = linear if problem.reg is None else linear + problem.reg * (pairing - linear / reg)
+    return value, [marginals[axis] for axis in range(len(h))], 0.0
+
+
+def _bound(problem: Problem, f: Vectors, deadline: float) -> float:
+    if problem.reg is None:
+        least = checked_price(problem.cost, f, math.inf, 1, deadline).bound
+        return proven_bound(problem, f, least)[1] if math.isfinite(least) else least
+    reg, first = problem.reg, problem.constrained[0]
+    h = [v / reg + np.log(a) for v, a in zip(f, problem.weights)]
+    log_mass = float(np.logaddexp.reduce(problem.cost.gibbs(reg).log_marginal(h, first)))
+    if problem.unbalanced:
+        return objective.entropic_dual(problem, f, float(np.exp(log_mass)))
+    # The best constant shift of the potentials gives their plan the right total.
+    shift = reg * (math.log(problem.mass) - log_mass)
+    return objective.entropic_dual(problem, f, problem.mass) + problem.mass * shift

@@ -1,0 +1,108 @@
+"""Costs that are built round another cost."""
+
+import math
+
+import numpy as np
+
+from mmot.blocks import tuple_sums
+from mmot.costs.base import Cost, Priced
+from mmot.types import Floats, Ints, Vectors
+
+
+class Restricted(Cost):
+    """A cost on some of its points, for costs that have no direct way to drop the others."""
+
+    def __init__(self, inner: Cost, keep: list[Ints]) -> None:
+        self.inner, self.keep, self.shape = inner, keep, tuple(map(len, keep))
+        self._places = [np.full(n, -1) for n in inner.shape]
+        for place, rows in zip(self._places, keep):
+            place[rows] = np.arange(len(rows))
+
+    def evaluate(self, indices: Ints) -> Floats:
+        return self.inner.values(relabelled(self.keep, indices))
+
+    def hard_to_price(self) -> bool:
+        return self.inner.hard_to_price()
+
+    def price(
+        self, potentials: Vectors, *, threshold: float, limit: int, deadline: float
+    ) -> Priced:
+        """Lower the potentials of the dropped points until the best tuple avoids them."""
+        depth = 0.0
+        for _ in range(30):
+            padded = pad(self.inner.shape, self.keep, potentials, depth)
+            found, bound = self.inner.price(padded, threshold=threshold, limit=limit, deadline=deadline)
+            found = np.asarray(found, np.int64).reshape(-1, len(self.shape))
+            own = relabelled(self._places, found)
+            allowed = (own >= 0).all(axis=1)
+            costs = self.inner.values(found)
+            reduced = costs - tuple_sums(padded, found)
+            if not len(found) or reduced.min() >= threshold or allowed[reduced.argmin()]:
+                break
+            sizes = np.abs(costs[costs < math.inf]).max(initial=0), *(np.abs(f).max() for f in potentials)
+            depth = max(16 * depth, float(sum(sizes))) or 1.0
+        return Priced(own[allowed], bound)
+
+
+def relabelled(labels: list[Ints], tuples: Ints) -> Ints:
+    return np.stack([label[column] for label, column in zip(labels, tuples.T)], axis=1)
+
+
+def pad(shape: tuple[int, ...], keep: list[Ints], potentials: Vectors, depth: float) -> list[Floats]:
+    """Potentials on all points, where those not kept lie `depth` under the least of their axis."""
+    padded = [np.full(n, f.min() - depth) for n, f in zip(shape, potentials)]
+    for full, rows, f in zip(padded, keep, potentials):
+        full[rows] = f
+    return padded
+
+
+class WithRest(Cost):
+    """Partial transport as a full one: each axis gains a last point that stands for "not moved".
+
+    A tuple is either all real, or one real point with the extra points of all other axes. The
+    second kind costs `idle`. Its total mass is fixed, so `idle` does not affect the plan.
+    """
+
+    def __init__(self, inner: Cost, idle: float) -> None:
+        self.inner, self.idle = inner, idle
+        self.shape = tuple(n + 1 for n in inner.shape)
+
+    def real(self, tuples: Ints) -> np.ndarray:
+        return (tuples < self.inner.shape).all(axis=1)
+
+    def resting(self, axis: int) -> Ints:
+        """The tuples that leave each point of `axis` unmoved."""
+        tuples = np.tile(self.inner.shape, (self.inner.shape[axis], 1))
+        tuples[:, axis] = np.arange(len(tuples))
+        return tuples
+
+    def evaluate(self, indices: Ints) -> Floats:
+        costs = np.where((indices < self.inner.shape).sum(axis=1) == 1, self.idle, np.inf)
+        real = self.real(indices)
+        costs[real] = self.inner.values(indices[real])
+        return costs
+
+    def hard_to_price(self) -> bool:
+        return self.inner.hard_to_price()
+
+    def _resting_below(self, potentials: Vectors, threshold: float) -> tuple[Ints, float]:
+        tuples = np.concatenate([self.resting(axis) for axis in range(len(self.shape))])
+        reduced = self.idle - tuple_sums(potentials, tuples)
+        return tuples[reduced < threshold], float(reduced.min())
+
+    def price(
+        self, potentials: Vectors, *, threshold: float, limit: int, deadline: float
+    ) -> Priced:
+        real = [f[:-1] for f in potentials]
+        found, bound = self.inner.price(real, threshold=threshold, limit=limit, deadline=deadline)
+        resting, least = self._resting_below(potentials, threshold)
+        found = np.asarray(found, np.int64).reshape(-1, len(self.shape))
+        return Priced(np.concatenate([found, resting]), min(bound, least))
+
+    def search(self, potentials: Vectors, seeds: Ints, threshold: float, limit: int) -> Ints:
+        real = [f[:-1] for f in potentials]
+        found = self.inner.search(real, seeds[self.real(seeds)], threshold, limit)
+        return np.concatenate([found, self._resting_below(potentials, threshold)[0]])
+
+    def sample_values(self) -> Floats:
+        return self.inner.sample_values()

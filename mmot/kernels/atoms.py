@@ -1,0 +1,71 @@
+"""Loops over lists of tuples."""
+
+import numpy as np
+
+from mmot.compiled import jit
+from mmot.types import Floats, Ints
+
+
+@jit
+def hash_tuples(tuples: Ints, multipliers: Ints) -> Ints:
+    keys = np.zeros(len(tuples), np.uint64)
+    for t in range(len(tuples)):
+        key = np.uint64(0)
+        for i in range(len(multipliers)):
+            key += np.uint64(tuples[t, i] + 1) * multipliers[i]
+        keys[t] = key
+    return keys
+
+
+@jit
+def unseen(known: Ints, keys: Ints) -> Ints:
+    """The positions of the keys that are neither in `known` nor earlier in `keys`."""
+    bits = 4
+    while 1 << bits < 2 * (len(known) + len(keys)):
+        bits += 1
+    table, found, count = np.zeros(1 << bits, np.uint64), np.empty(len(keys), np.int64), 0
+    for t in range(-len(known), len(keys)):
+        key = known[t] if t < 0 else keys[t]
+        slot = np.int64((key * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - bits))
+        while table[slot] != 0 and table[slot] != key:
+            slot = (slot + 1) & ((1 << bits) - 1)
+        if table[slot] == 0 and t >= 0:
+            found[count] = t
+            count += 1
+        table[slot] = key
+    return found[:count]
+
+
+@jit
+def pair_up(
+    left_points: Ints, left_mass: Floats, right_points: Ints, right_mass: Floats
+) -> tuple[Ints, Ints, Floats]:
+    """Join two lists of atoms, both sorted by a shared point, by the corner rule within each point.
+
+    Returns, for each joined atom, its place in each list and its mass. The left masses are kept.
+    """
+    room = len(left_mass) + len(right_mass)
+    lefts, rights, masses = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room)
+    count = a = b = 0
+    while a < len(left_mass):
+        point, a_end, total = left_points[a], a, 0.0
+        while a_end < len(left_mass) and left_points[a_end] == point:
+            total += left_mass[a_end]
+            a_end += 1
+        while b < len(right_mass) and right_points[b] < point:
+            b += 1
+        b_end = b
+        while b_end < len(right_mass) and right_points[b_end] == point:
+            b_end += 1
+        sliver, spare = 1e-13 * total, right_mass[b] if b < b_end else 0.0
+        for atom in range(a, a_end if b < b_end else a):
+            rest = left_mass[atom]
+            while rest > 0:
+                taken = rest if b == b_end - 1 or rest <= spare + sliver else spare
+                lefts[count], rights[count], masses[count] = atom, b, taken
+                count, rest, spare = count + 1, rest - taken, spare - taken
+                if spare <= sliver and b < b_end - 1:
+                    b += 1
+                    spare = right_mass[b]
+        a = a_end
+    return lefts[:count], rights[:count], masses[:count]

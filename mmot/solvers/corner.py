@@ -1,0 +1,40 @@
+"""Feasible plans that need no search: the north-west corner, and rounding with it."""
+
+import numpy as np
+
+from mmot.problem import Problem
+from mmot.staircase import Staircase
+from mmot.types import Floats, Ints, Vectors
+
+
+def corner_plan(weights: Vectors, rng: np.random.Generator | None = None) -> tuple[Ints, Floats]:
+    """Tuples and shares of a plan with these marginals, on points in order or shuffled."""
+    points = [np.arange(len(a), dtype=float) if rng is None else rng.random(len(a)) for a in weights]
+    stairs = Staircase(points, weights)
+    return stairs.tuples(stairs.atoms), stairs.widths(stairs.atoms)
+
+
+def completion(problem: Problem, marginals: Vectors) -> tuple[Ints, Floats]:
+    """Atoms that fill up a plan whose fixed marginals are nowhere above their weights."""
+    missing = list(problem.weights)
+    for axis in problem.fixed:
+        missing[axis] = np.maximum(missing[axis] - marginals[axis], 0)
+    total = min(float(missing[axis].sum()) for axis in problem.fixed)
+    if total == 0:
+        return np.empty((0, len(missing)), np.int64), np.empty(0)
+    tuples, shares = corner_plan(missing)
+    return tuples, total * shares
+
+
+def marginals_of(problem: Problem, tuples: Ints, mass: Floats) -> list[Floats]:
+    return [np.bincount(column, mass, n).astype(float) for column, n in zip(tuples.T, problem.shape)]
+
+
+def rounded(problem: Problem, tuples: Ints, mass: Floats) -> tuple[Ints, Floats]:
+    """A feasible plan near any other: scale down what is in excess, then fill up."""
+    for axis in problem.fixed:
+        held = np.bincount(tuples[:, axis], mass, problem.shape[axis])
+        mass = mass * np.minimum(1, problem.weights[axis] / held)[tuples[:, axis]]
+    extra, extra_mass = completion(problem, marginals_of(problem, tuples, mass))
+    tuples, atom = np.unique(np.concatenate([tuples, extra]), axis=0, return_inverse=True)
+    return tuples, np.bincount(atom.ravel(), np.concatenate([mass, extra_mass]))

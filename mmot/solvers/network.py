@@ -1,0 +1,47 @@
+"""Two marginals by POT's network simplex. Its answer is a candidate, to be priced like any other."""
+
+import threading
+
+import numpy as np
+
+from mmot.clock import Clock
+from mmot.types import Floats, Ints
+
+IN_BACKGROUND = 250_000
+"""Cells from which POT runs on a thread, so that Ctrl-C and `time_limit` need not wait for it."""
+
+
+def network_simplex(
+    matrix: Floats, a: Floats, b: Floats, clock: Clock
+) -> tuple[Ints, Floats, list[Floats]] | None:
+    """Tuples, their shares of the mass, and potentials; None if POT cannot be trusted to try."""
+    low, high = float(matrix.min()), float(matrix.max())
+    if not 0 < high - low < np.inf:
+        return None
+    from ot import emd
+
+    # POT is only right on costs and masses of order one.
+    unit = matrix - low
+    unit *= 1 / (high - low)
+    a, b, answers = a / a.sum(), b / b.sum(), []
+
+    def run() -> None:
+        answers.append(emd(a, b, unit, numItermax=2**62, log=True, center_dual=False))
+
+    if matrix.size < IN_BACKGROUND:
+        run()
+    else:
+        worker = threading.Thread(target=run, daemon=True)
+        worker.start()
+        while worker.is_alive() and not clock.expired:
+            worker.join(0.05)
+            clock.show()
+    if not answers or answers[0][1]["result_code"] != 1:
+        return None
+    plan, log = answers[0]
+    f, g = log["u"], log["v"]
+    rows, columns = np.divmod(np.flatnonzero(plan.ravel() > 0), len(b))
+    shares = plan[rows, columns]
+    real = shares > 1e-13 * np.minimum(a[rows], b[columns])
+    f, g = f - a @ f, g + a @ f
+    return np.stack([rows, columns], axis=1)[real], shares[real], [f * (high - low) + low, g * (high - low)]

@@ -1,0 +1,20 @@
+import pytest
+
+from mmot.costs import barycenter, base, pairwise
+from mmot.solvers import exact
+
+
+@pytest.fixture
+def route(monkeypatch):
+    """Send small problems down the routes of large ones, chosen by the bits of a number."""
+
+    def choose(bits):
+        if bits & 1:
+            for module in (base, barycenter, pairwise):
+                monkeypatch.setattr(module, "SMALL", 0)
+            monkeypatch.setattr(exact, "WHOLE", 0)
+            monkeypatch.setattr(exact, "FEW_ROWS", 0)
+        if bits & 3 == 3:
+            monkeypatch.setattr(pairwise.PairwiseCost, "narrow", lambda self: False)
+
+    return choose
