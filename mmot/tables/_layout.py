@@ -106,7 +106,7 @@ def records(lines: Iterable[str], delimiter: str, skip: int) -> Iterator[Record]
     first = skip
     for cells in reader:
         stop = skip + reader.line_num
-        if any(cell.strip(" ") for cell in cells):
+        if cells == [""] or any(cell.strip(" ") for cell in cells):
             yield Record(cells, first, stop)
         first = stop
 
@@ -121,8 +121,11 @@ def find_layout(database: Database, source: Path, wanted: Sequence[str], form: F
         lines[0] = lines[0][1:]
     if lines and lines[0].count("\0") > len(lines[0]) / 3:
         raise ValueError("the text is not UTF-8; name its encoding, as in --encoding utf-16-le")
+    delimiter = form.delimiter
+    if not skip and lines and (declared := re.fullmatch(r"sep=([^\r\n])[\r\n]+", lines[0])):
+        skip, delimiter = 1, delimiter or declared[1]  # a line that tells Excel
     head = lines[skip:]
-    delimiter = form.delimiter or _between_names(head, wanted) or _sniff(database, head, form)
+    delimiter = delimiter or _between_names(head, wanted) or _sniff(database, head, form)
     rows = list(records(lines, delimiter, skip))
     if not rows:
         raise ValueError(f"there is nothing below line {skip}" if skip else "the file is empty")
@@ -180,8 +183,19 @@ def _top_row(rows: list[Record], wanted: Sequence[str]) -> Record:
         names = [name for name in map(fold, row.cells) if name]
         return len(keys.intersection(names)), not row.cells[0].startswith("#"), len(names)
 
-    lead = itertools.takewhile(lambda row: not any(_numbers(row.cells)), rows)
+    lead = list(itertools.takewhile(lambda row: not any(_numbers(row.cells)), rows))
+    if len(lead) < len(rows) and all(_is_title(row.cells, rows[len(lead)].cells) for row in lead):
+        data = rows[len(lead)]
+        if all(_numbers(data.cells)):
+            return data
     return max(lead, key=merit, default=rows[0])
+
+
+def _is_title(cells: list[str], data: list[str]) -> bool:
+    """A comment, or one cell padded with empty ones. A bare word may name a column of 1,5."""
+    if len(cells) != len(data):
+        return cells[0].startswith("#")
+    return len(_numbers(data)) > 1 and not any(map(tidy, cells[1:]))
 
 
 def _is_header(cells: list[str], wanted: Sequence[str]) -> bool:
@@ -194,6 +208,8 @@ def _is_header(cells: list[str], wanted: Sequence[str]) -> bool:
         return False
     if wanted:
         return True
+    if any(re.search(r"\d[;\t]-?\d", cell) for cell in cells):
+        raise ValueError("the first row has two kinds of separator; give --decimal or --delimiter")
     raise ValueError(
         f"the first row ({listing(names, 8)}) could be column names or data; "
         "give --header or --no-header, or --skip if it is a title"

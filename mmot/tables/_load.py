@@ -119,6 +119,8 @@ def _load_text(database: Database, path: Path, layout: Layout) -> None:
     columns = [f"c{number}" for number in range(len(layout.names))]
     types = ", ".join(f"{column}: 'VARCHAR'" for column in columns)
     filled = " OR ".join(f"ltrim({column}) <> ''" for column in columns)
+    if len(columns) == 1:
+        filled += " OR c0 = ''"  # a line of "" is how a lone column shows a missing value
     # Nothing is left to detection here: from a sample, DuckDB may decide that there are no
     # quotes, that rows starting with # are comments, or that the first rows are to be skipped.
     statements = f"""
@@ -138,7 +140,7 @@ def _check_rejects(database: Database, layout: Layout, cut: int) -> None:
     """A line that DuckDB could not split is an error, unless there is nothing on it."""
     rejects = database.rows("FROM rejects ORDER BY line")
     width = len(layout.names)
-    hint = "check its quotes, or give --delimiter, --decimal or --skip"
+    hint = "mend or remove it, or give --delimiter, --decimal or --skip"
     problems = {
         "MISSING COLUMNS": f"has fewer than the {width} cells of the first row; {hint}",
         "TOO MANY COLUMNS": f"has more than the {width} cell(s) of the first row; {hint}",

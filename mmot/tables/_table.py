@@ -100,7 +100,7 @@ class Table:
             if np.isnan(values[row]):
                 self.fail(row, column, f"the value is missing ({shown(text)}){hint}")
             problem = f"{shown(text)} is not a finite number{advice(text, self.format)}"
-            if row < 2 and self._text is not None and not re.search(r"\d", text):
+            if row < 2 and self._text is not None and not re.search(r"(?i)\d|inf", text):
                 problem += "; remove a row of units, or give --skip if the header is lower down"
             self.fail(row, column, problem)
         if self.layout.delimiter == ";" and self.format.decimal is None:
