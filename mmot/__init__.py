@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from mmot._barycenter import Barycenter, barycenter
     from mmot._solve import solve
     from mmot._verify import Verification, verify
+    from mmot.constraints import Capacity, Martingale, Moment
     from mmot.costs.barycenter import BarycenterCost
     from mmot.costs.base import Cost, Priced
     from mmot.costs.function import FunctionCost
@@ -21,10 +22,13 @@ __version__ = "0.1.0"
 __all__ = [
     "Barycenter",
     "BarycenterCost",
+    "Capacity",
     "ConvergenceError",
     "Cost",
     "FunctionCost",
     "InfeasibleError",
+    "Martingale",
+    "Moment",
     "PairwiseCost",
     "Plan",
     "Priced",
@@ -42,6 +46,7 @@ _HOMES = {
     "_barycenter": ("Barycenter", "barycenter"),
     "_solve": ("solve",),
     "_verify": ("Verification", "verify"),
+    "constraints": ("Capacity", "Martingale", "Moment"),
     "costs.barycenter": ("BarycenterCost",),
     "costs.base": ("Cost", "Priced"),
     "costs.function": ("FunctionCost",),

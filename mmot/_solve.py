@@ -31,6 +31,7 @@ def solve(
     free: Sequence[int] = (),
     unbalanced: Any = None,
     mass: float | None = None,
+    constraints: Any = (),
 ) -> Result:
     """Find the plan P with the given marginals that minimises <C, P>.
 
@@ -66,6 +67,8 @@ def solve(
         The weight of a KL penalty that replaces each constraint; inf keeps it. Needs `reg`.
     mass : float, optional
         Move only this much, with the weights as upper bounds. Exact only.
+    constraints : list of Martingale, Capacity or Moment
+        Side constraints. Exact only, for costs of up to 4 million tuples.
 
     Returns
     -------
@@ -86,11 +89,11 @@ def solve(
     (0.0, True, array([0.25, 0.25, 0.25, 0.25]))
     """
     problem = make_problem(cost, weights, reg=reg, free=free, unbalanced=unbalanced, mass=mass)
-    method = _choose(problem, method)
+    method = _choose(problem, method, bool(constraints))
     options = _options(problem, tol, max_iter, time_limit, potentials_init, progress)
     try:
         with np.errstate(all="ignore"):
-            result = _run(method, problem, options)
+            result = _run(method, problem, constraints, options)
     finally:
         options.clock.close()
     if strict and result.status == "not_converged":
@@ -98,16 +101,18 @@ def solve(
     return result
 
 
-def _choose(problem: Problem, method: str) -> str:
+def _choose(problem: Problem, method: str, constrained: bool) -> str:
     if method not in METHODS:
         raise ValueError(f"method must be one of {METHODS}, not {method!r}")
+    if constrained and method in ("quantile", "sinkhorn"):
+        raise ValueError(f"method={method!r} takes no constraints; use method='exact'")
     if problem.reg is not None:
         if method in ("exact", "quantile"):
             raise ValueError(f"method={method!r} takes no reg: use reg=None or method='sinkhorn'")
         return "sinkhorn"
     if method == "sinkhorn":
         raise ValueError("method='sinkhorn' needs reg > 0; without reg, use method='exact'")
-    if method != "exact" and quantile.serves(problem):
+    if method != "exact" and not constrained and quantile.serves(problem):
         return "quantile"
     if method == "quantile":
         raise ValueError(
@@ -129,7 +134,11 @@ def _options(
     return Options(tol, max_iter, Clock(time_limit, progress, tol), potentials)
 
 
-def _run(method: str, problem: Problem, options: Options) -> Result:
+def _run(method: str, problem: Problem, constraints: Any, options: Options) -> Result:
+    if constraints:
+        from mmot.solvers.constrained import solve_constrained
+
+        return solve_constrained(problem, constraints, options)
     if method == "quantile":
         return quantile.solve_quantile(problem)
     from mmot.solvers.reductions import solve_reduced  # loads scipy and HiGHS
@@ -140,6 +149,8 @@ def _run(method: str, problem: Problem, options: Options) -> Result:
 def _shortfall(result: Result, options: Options) -> str:
     if result.n_iter >= options.max_iter:
         cause = f"it reached max_iter={options.max_iter}; raise that"
+    elif options.clock.expired and options.clock.limited:
+        cause = "it reached time_limit before it found a feasible plan; raise that"
     elif options.clock.expired or options.clock.proof_abandoned:
         cause = (
             f"it passed the default budget ({BUDGET:.0f} s in all, {PROOF_BUDGET:.0f} s and 1e12 "

@@ -30,7 +30,7 @@ class Verification:
     value : float
         The objective at the plan.
     marginal_error : float
-        The largest L1 error of a marginal, per unit mass.
+        The largest L1 error of a marginal or a side constraint, per unit mass.
     feasible : bool
         Whether that error is within `tol`, and no mass is negative or on a forbidden tuple.
     lower_bound : float or None
@@ -58,6 +58,8 @@ def verify(
     free: Sequence[int] = (),
     unbalanced: Any = None,
     mass: float | None = None,
+    constraints: Any = (),
+    multipliers: Any = None,
 ) -> Verification:
     """Recompute the value, marginal error and gap of a plan from any solver.
 
@@ -66,11 +68,13 @@ def verify(
 
     Parameters
     ----------
-    cost, weights, reg, tol, free, unbalanced, mass
+    cost, weights, reg, tol, free, unbalanced, mass, constraints
         As in `mmot.solve`.
     plan : Plan, array with k axes, or tuple (indices, mass)
     potentials : list of k arrays, optional
         In cost units. Those of free axes are not read.
+    multipliers : list, optional
+        One entry for each constraint, as in `Result.multipliers`. None stands for 0.
     time_limit : float, optional
         Seconds for pricing, after which the bound is weaker but still holds.
 
@@ -85,19 +89,41 @@ def verify(
     tol = problem.checked_tol(tol)
     if time_limit is not None:
         time_limit = checks.positive_number(time_limit, "time_limit", zero=True, infinite=True)
+    program = None
+    if constraints:
+        from mmot.program import Program  # loads scipy
+
+        program = Program(problem, constraints)
+    elif multipliers:
+        raise ValueError("multipliers= needs the constraints= that they belong to")
     with np.errstate(all="ignore"):
         value, marginals, negative = _score(problem, plan)
         value += objective.penalties(problem, marginals)
         error = objective.marginal_error(problem, marginals)
+        if program:
+            error = max(error, program.violation(_dense(problem, plan).ravel() / problem.mass))
         feasible = bool(error <= tol and negative <= tol * problem.mass and value < math.inf)
         if potentials is None:
             return Verification(value, error, feasible, None, None)
         f = checks.vectors(potentials, "potentials", problem.shape)
         f = [v if rho else np.zeros(len(v)) for v, rho in zip(f, problem.firmness)]
-        bound = _bound(problem, f, Clock(time_limit).proof_deadline())
+        deadline = Clock(time_limit).proof_deadline()
+        bound = program.bound(f, multipliers) if program else _bound(problem, f, deadline)
     return Verification(
         value, error, feasible, bound, max(value - bound, 0.0) if feasible else None
     )
+
+
+def _is_atoms(plan: Any) -> bool:
+    return isinstance(plan, tuple) and len(plan) == 2 and np.ndim(plan[0]) == 2 > np.ndim(plan[1])
+
+
+def _dense(problem: Problem, plan: Any) -> Floats:
+    if _is_atoms(plan):
+        dense = np.zeros(problem.shape)
+        np.add.at(dense, tuple(np.asarray(plan[0], np.int64).T), plan[1])
+        return dense
+    return plan.to_dense() if isinstance(plan, Plan) else checks.finite_array(plan, "plan")
 
 
 def _score(problem: Problem, plan: Any) -> tuple[float, list[Floats], float]:
@@ -109,11 +135,11 @@ def _score(problem: Problem, plan: Any) -> tuple[float, list[Floats], float]:
         tuples, mass = plan.indices, plan.mass
     elif isinstance(plan, Plan) and math.prod(shape) > LISTED:
         return _score_factored(problem, plan)
-    elif isinstance(plan, tuple) and len(plan) == 2 and np.ndim(plan[0]) == 2 > np.ndim(plan[1]):
+    elif _is_atoms(plan):
         tuples = checks.index_array(plan[0], "the plan's indices", shape)
         mass = checks.vector(plan[1], "the plan's mass", len(tuples))
     else:
-        dense = plan.to_dense() if isinstance(plan, Plan) else checks.finite_array(plan, "plan")
+        dense = _dense(problem, plan)
         if dense.shape != shape:
             raise ValueError(f"shape mismatch: plan has shape {dense.shape}, but cost has {shape}")
         return _score_dense(problem, dense)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from mmot.plans.base import Plan
 from mmot.types import Floats, Vectors
@@ -37,6 +38,9 @@ class Result:
     history : list of (float, float)
         For each iteration, the seconds since the start and the error left: the relative gap
         of an exact solve, or the marginal error of an entropic one.
+    multipliers : list
+        One entry for each of the solve's `constraints`, whose classes describe them. Their
+        terms join the potentials in the certificate.
     """
 
     value: float
@@ -48,6 +52,7 @@ class Result:
     status: str
     method: str
     history: list[tuple[float, float]] = field(default_factory=list)
+    multipliers: list[Any] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         # A plan that is feasible only to `tol` can cost a little less than the dual value.

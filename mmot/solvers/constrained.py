@@ -7,14 +7,13 @@ priced, and more are added until a certificate closes the gap or proves that no 
 
 import time
 import warnings
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from mmot.clock import Clock
-from mmot.constraints import Constraint, Martingale
+from mmot.constraints import Martingale
 from mmot.errors import InfeasibleError
 from mmot.plans.sparse import SparsePlan
 from mmot.problem import Options, Problem
@@ -194,12 +193,10 @@ def _attempt(
     return best
 
 
-def solve_constrained(
-    problem: Problem, constraints: Sequence[Constraint], options: Options
-) -> Result:
+def solve_constrained(problem: Problem, constraints: Any, options: Options) -> Result:
     """Solve an exact problem under side constraints."""
     program = Program(problem, constraints)
-    for constraint in constraints:
+    for constraint in program.constraints:
         if isinstance(constraint, Martingale):
             constraint.check_order(problem, options.tol)
     if not program.usable.any():
@@ -223,8 +220,8 @@ def _result(program: Program, best: Attempt, options: Options) -> Result:
     problem, held = program.problem, np.flatnonzero(best.x)
     indices = np.stack(np.unravel_index(held, problem.shape), axis=1)
     feasible, mass = best.error <= options.tol, best.x[held]
-    level = best.level if feasible else 0.0
-    value = problem.mass * (level + float((program.cost[held] - level) @ mass))
+    value = problem.mass * (best.level + float((program.cost[held] - best.level) @ mass))
+    value = value if feasible else np.inf
     potentials, multipliers = program.explain(best.proof, best.level)
     # Reaching a time limit promises a feasible plan, and side constraints give none for free.
     stopped = options.clock.stopped_status() if feasible else "not_converged"
