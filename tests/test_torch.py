@@ -1,0 +1,166 @@
+import numpy as np
+import pytest
+
+import mmot
+
+torch = pytest.importorskip("torch")
+
+SIZES = (3, 4, 5)
+METHODS = pytest.mark.parametrize("options", [{}, {"reg": 0.3, "tol": 1e-11}], ids=["exact", "reg"])
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(5)
+
+
+def masses(rng, sizes=SIZES):
+    return [rng.uniform(0.5, 1.5, n) for n in sizes]
+
+
+def unit(weights, total=1.0):
+    return [total * a / a.sum() for a in weights]
+
+
+def check_slopes(function, arrays):
+    """Compare the gradient in each array with central differences along random directions."""
+    leaves = [torch.tensor(a, requires_grad=True) for a in arrays]
+    slopes = torch.autograd.grad(3 * function(*leaves), leaves)
+    rng, step = np.random.default_rng(0), 1e-5
+    for i, slope in enumerate(slopes):
+        direction = torch.tensor(rng.normal(size=slope.shape))
+        with torch.no_grad():
+            up, down = (
+                function(*leaves[:i], leaves[i] + s * direction, *leaves[i + 1 :]).item()
+                for s in (step, -step)
+            )
+        expected = 3 * (up - down) / (2 * step)
+        assert (slope * direction).sum().item() == pytest.approx(expected, rel=1e-4, abs=1e-5)
+
+
+@METHODS
+def test_dense_cost_weights_and_their_common_total(rng, options):
+    def function(cost, total, *weights):
+        return mmot.torch.loss(cost, unit(weights, total), **options)
+
+    check_slopes(function, [rng.random(SIZES), np.array(2.5), *masses(rng)])
+
+
+@METHODS
+@pytest.mark.parametrize("free", [(), (2,)])
+def test_default_weights_follow_the_total_of_the_given_ones(rng, options, free):
+    def function(cost, a):
+        return mmot.torch.loss(cost, [None, a, None], free=free, **options)
+
+    check_slopes(function, [rng.random(SIZES), masses(rng)[1]])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"reg": 0.3, "tol": 1e-11, "unbalanced": 0.7},
+        {"reg": 0.3, "tol": 1e-11, "unbalanced": [2.0, np.inf, 0.5]},
+        {"mass": 1.7},
+    ],
+)
+def test_relaxed_marginals(rng, options):
+    def function(cost, a, b):
+        return mmot.torch.loss(cost, [a, b, None], **options)
+
+    check_slopes(function, [rng.random(SIZES), *masses(rng)[:2]])
+
+
+def test_side_constraints(rng):
+    sides = [mmot.Capacity(0.15), mmot.Moment(rng.normal(size=SIZES), upper=-0.5)]
+
+    def function(cost, total, *weights):
+        return mmot.torch.loss(cost, unit(weights, total), constraints=sides)
+
+    check_slopes(function, [rng.random(SIZES), np.array(1.5), *masses(rng)])
+
+
+@METHODS
+def test_matrices_on_edges(rng, options):
+    def function(a, b, c, *weights):
+        return mmot.torch.pairwise_loss({(0, 1): a, (2, 1): b, (0, 2): c}, unit(weights), **options)
+
+    check_slopes(function, [rng.random(s) for s in ((3, 4), (5, 4), (3, 5))] + masses(rng))
+
+
+@METHODS
+@pytest.mark.parametrize("metric", ["sqeuclidean", "euclidean", "cityblock", "coulomb"])
+@pytest.mark.parametrize("edges", [None, [(0, 1), (2, 1)]])
+def test_points_and_edge_weights(rng, options, metric, edges):
+    weights = unit(masses(rng))
+
+    def function(scales, *points):
+        return mmot.torch.points_loss(
+            points, weights, metric=metric, edges=edges, edge_weights=scales, **options
+        )
+
+    scales = rng.uniform(0.5, 1, 3 if edges is None else 2)
+    check_slopes(function, [scales, *(rng.normal(size=(n, 2)) for n in SIZES)])
+
+
+@METHODS
+def test_forbidden_diagonal_leaves_the_gradient_finite(rng, options):
+    weights = unit(masses(rng, [7])) * 3
+
+    def function(x):
+        return mmot.torch.points_loss([x, x, x], weights, metric="coulomb", **options)
+
+    check_slopes(function, [rng.normal(size=(7, 2))])
+
+
+@METHODS
+@pytest.mark.parametrize("coordinates", [(), (2,)])
+def test_barycenter_cost(rng, options, coordinates):
+    def function(shares, x, y, z, *weights):
+        return mmot.torch.barycenter_loss(
+            [x, y, z], unit(weights), barycenter_weights=shares, **options
+        )
+
+    points = [rng.normal(size=(n, *coordinates)) for n in SIZES]
+    check_slopes(function, [rng.uniform(1, 2, 3), *points, *masses(rng)])
+
+
+@METHODS
+def test_a_chain_whose_tensor_could_never_be_built(rng, options):
+    rest, edges = list(rng.random((29, 8, 2))), [(i, i + 1) for i in range(29)]
+
+    def function(x):
+        return mmot.torch.points_loss([x, *rest], edges=edges, **options)
+
+    check_slopes(function, [rng.random((8, 2))])
+
+
+@METHODS
+@pytest.mark.parametrize("name", ["points_loss", "barycenter_loss"])
+def test_gradient_survives_a_far_origin(rng, options, name):
+    slopes, points = [], rng.integers(0, 2**16, (3, 5, 2)) / 2**16
+    for shift in (0, 2.0**30):
+        x = torch.tensor(points + shift, requires_grad=True)
+        slopes.append(torch.autograd.grad(getattr(mmot.torch, name)(x, **options), x)[0])
+    assert torch.allclose(*slopes, atol=1e-8)
+
+
+def test_value_and_precision_are_those_of_the_input(rng):
+    cost = torch.tensor(rng.random(SIZES), dtype=torch.float32, requires_grad=True)
+    before = cost.detach().clone()
+    value = mmot.torch.loss(cost, reg=0.1)
+    value.backward()
+    result = mmot.solve(before.numpy(), reg=0.1)
+    assert (value.dtype, value.shape) == (torch.float32, ())
+    assert value.item() == pytest.approx(result.value, rel=1e-6)
+    assert np.allclose(cost.grad, result.plan.to_dense(), atol=1e-6)
+    assert torch.equal(cost, before)
+
+
+def test_what_has_no_gradient_is_refused(rng):
+    x = torch.tensor(rng.random((2, 4, 2)), requires_grad=True)
+    with pytest.raises(RuntimeError, match="first derivatives only"):
+        torch.autograd.grad(mmot.torch.points_loss(x, reg=1), x, create_graph=True)
+    with pytest.raises(ValueError, match="no gradient in reg"):
+        mmot.torch.points_loss(x, reg=torch.ones((), requires_grad=True))
+    with pytest.raises(ValueError, match="use pairwise_loss"):
+        mmot.torch.points_loss(x, metric="cosine")
