@@ -4,11 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import mmot
 from fairness._rules import Listed, barycenter_of, squares
 from fairness._table import Table
 from mmot.bands import Moves
 from mmot.compiled import thread_count
 
+_FEWEST_PER_GROUP = 8  # however many groups share the budget: with one, every result is the same
+_MAX_ENTRIES = 2 * 10**7  # a coupling has about one tuple per vector, and an entry per group
 _LLOYD_STEPS = 12
 _SAMPLE_PER_CENTRE = 100
 
@@ -49,12 +52,29 @@ class Joint(Listed):
 
 
 def couple(table: Table, max_vectors: int, time_limit: float) -> Joint:
+    """The optimal coupling if it is found in time, and otherwise the cheaper of two feasible ones.
+
+    The other matches each group optimally with the largest. Its cost is the part of the full
+    cost, sum of pi_s pi_t |z_s - z_t|^2 over pairs, that involves that group: a lower bound too.
+    """
     table, cells = quantise(table, max_vectors)
-    result = barycenter_of(table, time_limit=time_limit, strict=False).result
-    plan: Any = result.plan
-    indices, mass = _cover(table, np.asarray(plan.indices, np.int64), plan.mass / plan.mass.sum())
-    gap = result.value if result.gap is None else min(result.gap, result.value)
-    return Joint(table, indices, mass, max(float(gap), 0.0), cells)
+    results = [barycenter_of(table, time_limit=time_limit, strict=False).result]
+    if not results[0].converged and len(table.labels) > 2:
+        hub = int(table.shares.argmax())
+        others = [group for group in range(len(table.labels)) if group != hub]
+        star = mmot.PairwiseCost.from_points(
+            table.scores,
+            edges=[(hub, group) for group in others],
+            edge_weights=table.shares[hub] * table.shares[others],
+        )
+        weights = [w / w.sum() for w in table.weights]
+        results.append(mmot.solve(star, weights, time_limit=time_limit, strict=False))
+    plans: list[Any] = [result.plan for result in results]
+    cost = mmot.BarycenterCost(table.scores, table.shares)
+    values = [float(plan.mass @ cost.evaluate(plan.indices)) for plan in plans]
+    best = plans[values.index(min(values))]
+    gap = min(values) - max(0.0, *(result.lower_bound for result in results))
+    return Joint(table, *_cover(table, best.indices, best.mass), max(float(gap), 0.0), cells)
 
 
 def _cover(table: Table, indices: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -75,7 +95,13 @@ def quantise(table: Table, max_vectors: int) -> tuple[Table, Cells]:
     """Keep about `max_vectors` in all: small groups whole, the rest with equal numbers."""
     sizes = np.sort([len(scores) for scores in table.scores])
     room = (max_vectors - (sizes.cumsum() - sizes)) // np.arange(sizes.size, 0, -1)
-    limit = max(1, room[(room < sizes).argmax()]) if (room < sizes).any() else sizes[-1]
+    limit = room[(room < sizes).argmax()] if (room < sizes).any() else sizes[-1]
+    limit = max(limit, _FEWEST_PER_GROUP)
+    if (entries := sizes.size * np.minimum(sizes, limit).sum()) > _MAX_ENTRIES:
+        raise mmot.TooLargeError(
+            f"coupling vectors across {sizes.size:,} groups takes {entries:.1e} entries, over the "
+            f"limit of {_MAX_ENTRIES:.0e}: merge groups, lower max_vectors, or repair each column"
+        )
     scores, weights, drift, error = [], [], [], 0.0
     for vectors, mass in zip(table.scores, table.weights):
         if len(vectors) <= limit:

@@ -5,6 +5,7 @@ import pytest
 from scipy import optimize
 
 import fairness
+import mmot
 from fairness import FairProjection
 from tests.fairness_layer.oracles import output_law
 
@@ -49,6 +50,27 @@ def test_quantising_and_the_time_limit_keep_parity_and_the_simplex(time_limit):
     best = FairProjection(max_vectors=45).fit(x, sensitive_features=s)
     assert model.cost_ - model.gap_ <= best.cost_ + 1e-4 <= model.cost_ + 2e-4
     assert 0 < model.quantization_cost_ < 0.1 * x.var(axis=0).sum()
+
+
+def test_a_search_cut_short_still_gives_a_coupling_near_the_best(monkeypatch):
+    x, s = probabilities(60)
+    best, solve = fairness.cost_of_fairness(x, sensitive_features=s), mmot.barycenter
+    monkeypatch.setattr(mmot, "barycenter", lambda *a, **k: solve(*a, **{**k, "time_limit": 1e-9}))
+    model = FairProjection().fit(x, sensitive_features=s)
+    assert model.gap_ > 1e-6 and model.cost_ - model.gap_ <= best <= model.cost_ < 1.05 * best
+    assert_parity(model, x, s)
+
+
+def test_a_hundred_groups():
+    x, s = probabilities(300, groups=100)
+    assert_parity(FairProjection(time_limit=0.5).fit(x, sensitive_features=s), x, s)
+
+
+def test_a_small_budget_does_not_make_every_result_the_same():
+    x, s = probabilities(200, groups=2)
+    assert FairProjection(max_vectors=2).fit(x, sensitive_features=s).barycenter_.weights.size >= 8
+    with pytest.raises(mmot.TooLargeError, match="5,000 groups"):
+        fairness.project(np.ones((5000, 2)), sensitive_features=np.arange(5000))
 
 
 def test_the_extra_cost_of_quantising_is_within_its_bound():
