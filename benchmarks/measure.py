@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import resource
 import signal
 import sys
 import time
@@ -74,8 +73,8 @@ def _steps(case: Case, solver: Solver, seed: int, tiny: bool, limit: float | Non
             output, first, compiled = _timed(run.call)
         peak = _memory_mb("VmHWM")
         extra = peak - before if peak and before else None
-        if isinstance(problem, Table | Help) and peak:
-            peak, extra = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024e-6, None
+        if isinstance(problem, Table | Help):  # the runner watches the command's own process
+            peak = extra = None
         times = [first]
         while sum(times) < REPEAT_SECONDS or (
             len(times) == 1 and (compiled or first < FAST_SECONDS)

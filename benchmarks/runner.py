@@ -42,10 +42,12 @@ class Settings:
     adapters: tuple[str, ...] = ()
 
 
-def _resident_mb(process: psutil.Process) -> float:
+def _resident_mb(process: psutil.Process) -> tuple[float, float]:
+    """The memory of a process, and of the commands that it started."""
     with suppress(psutil.NoSuchProcess):
-        return sum(p.memory_info().rss for p in (process, *process.children())) / 1e6
-    return 0.0
+        started = sum(child.memory_info().rss for child in process.children())
+        return process.memory_info().rss / 1e6, started / 1e6
+    return 0.0, 0.0
 
 
 def _isolated(case: Case, solver: Solver, settings: Settings, limit: float, folder: Path) -> Row:
@@ -60,12 +62,13 @@ def _isolated(case: Case, solver: Solver, settings: Settings, limit: float, fold
         child = subprocess.Popen(
             command, cwd=folder, env=env, stdout=sink, stderr=sink, start_new_session=True
         )
-    watched, peak, row = psutil.Process(child.pid), 0.0, dict[str, object]()
+    watched, peak, commands, row = psutil.Process(child.pid), 0.0, 0.0, dict[str, object]()
     deadline = time.monotonic() + 2 * limit + OVERHEAD_SECONDS
     try:
         while child.poll() is None and peak <= settings.memory_mb and time.monotonic() < deadline:
             time.sleep(0.1)
-            peak = max(peak, _resident_mb(watched))
+            own, started = _resident_mb(watched)
+            peak, commands = max(peak, own + started), max(commands, started)
         ending = child.poll()
     finally:
         with suppress(ProcessLookupError):
@@ -74,7 +77,7 @@ def _isolated(case: Case, solver: Solver, settings: Settings, limit: float, fold
     for line in out.read_text().splitlines():
         row |= json.loads(line)
     if "status" in row:
-        return row
+        return row | {"peak_mb": row.get("peak_mb") or commands or None}
     if ending == -signal.SIGALRM:
         return row | {"status": "time_limit", "seconds": limit, "peak_mb": peak}
     if peak > settings.memory_mb:

@@ -65,7 +65,8 @@ class Program:
         self.limits = [
             c.limits(shape) / problem.mass for c in constraints if isinstance(c, Capacity)
         ]
-        capacity, room = reduce(np.minimum, self.limits, np.inf), reduce(np.minimum, shares)
+        room = reduce(np.minimum, shares)
+        capacity = reduce(np.minimum, self.limits, room)
         # A capacity that the marginals already imply needs no multiplier.
         self.capacity = np.where(capacity < room, capacity, np.inf)
         self.usable = (room > 0) & (self.capacity > 0) & (self.cost < np.inf)

@@ -8,6 +8,9 @@ import numpy as np
 from benchmarks.problems import Answer, Skip, Transport
 from benchmarks.solvers import Run, solver
 
+#: These solvers keep their default tolerances, about 1e-7 on each entry and not on a sum.
+SLACK = 1e4
+
 
 def _allowed(problem: Transport) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
     tensor = problem.dense()
@@ -39,7 +42,7 @@ def linprog(problem: Transport, method: str) -> Run:
         indices, found = output
         return Answer(_plan(indices, found.x), _split(problem, found.eqlin.marginals))
 
-    return Run(call, read, slack=100)
+    return Run(call, read, slack=SLACK)
 
 
 def direct_model(problem: Transport, method: str) -> Run:
@@ -70,7 +73,7 @@ def direct_model(problem: Transport, method: str) -> Run:
         return indices, mass.value
 
     return Run(
-        call, lambda output: Answer(_plan(*output)), slack=1e4 if problem.reg is None else 100
+        call, lambda output: Answer(_plan(*output)), slack=SLACK if problem.reg is None else 100
     )
 
 
@@ -105,7 +108,7 @@ def column_generation(problem: Transport) -> Run:
         mass = np.array(master.getSolution().col_value)
         return Answer(_plan(np.concatenate(columns, axis=1), mass), potentials)
 
-    return Run(call, lambda answer: answer, slack=100)
+    return Run(call, lambda answer: answer, slack=SLACK)
 
 
 for _method in ("highs-ds", "highs-ipm"):
