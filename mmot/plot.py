@@ -222,7 +222,7 @@ def measures(
 
 
 def convergence(result: "mmot.Result", *, ax: Any = None) -> Any:
-    """Draw a solve's residual against time: the marginal error, or the relative gap if exact.
+    """Draw a solve's residual at each iteration: the marginal error, or the relative gap if exact.
 
     Examples
     --------
@@ -232,17 +232,18 @@ def convergence(result: "mmot.Result", *, ax: Any = None) -> Any:
     'exact: optimal'
     """
     ax = _axes(ax)
-    seconds, residual = np.array(result.history, float).reshape(-1, 2).T
-    known = np.isfinite(residual)
-    if known.any():
+    residual = np.array([left for _, left in result.history], float)
+    known = np.flatnonzero(np.isfinite(residual))
+    if known.size:
         # A residual of zero has no place on a log scale: it is drawn at rounding error.
-        ax.semilogy(seconds[known], np.maximum(residual[known], 1e-16), marker=".")
-        ax.set_xlim(left=0)
+        ax.semilogy(known + 1, np.maximum(residual[known], 1e-16), marker=".")
+        ax.set_xlim(0, len(residual) + 1)
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         ax.grid(alpha=0.3)
     else:
         ax.text(0.5, 0.5, "no iterations", ha="center", transform=ax.transAxes)
     quantity = "marginal error" if result.method == "sinkhorn" else "relative gap"
-    ax.set(xlabel="seconds", ylabel=quantity, title=f"{result.method}: {result.status}")
+    ax.set(xlabel="iteration", ylabel=quantity, title=f"{result.method}: {result.status}")
     return ax
 
 

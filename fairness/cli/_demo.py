@@ -11,8 +11,8 @@ from mmot.cli import shell
 
 _STORY = """\
 A tree of depth 3 gives {patients} diabetes patients only {distinct_scores} distinct scores.
-The least mean squared change that makes them fair by sex is {cost_of_fairness:.2f}.
-This draw changes them by {mean_squared_change:.2f}.
+Making them fair by sex takes an expected mean squared change of {cost_of_fairness:.2f}.
+In this draw it is {mean_squared_change:.2f}.
 """
 
 

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Sample:
             labels = [parts if len(parts) > 1 else parts[0] for parts in self.labels]
         return np.fromiter(labels, object)[self.codes]
 
-    def fail(self, row: int, name: str, problem: str) -> None:
+    def fail(self, row: int, name: str, problem: str) -> NoReturn:
         """Raise an error about the column `name` of the sample's row `row`."""
         at = row if self.rows is None else self.rows[row]
         self.table.fail(int(at), self.table.column(name), problem)

@@ -42,7 +42,8 @@ def read_problem(path: str, free: list[int]) -> Problem:
 
 def write_result(path: str, result: "mmot.Result", reg: float | None) -> None:
     plan = result.plan
-    entries = figures(result) | {"version": RESULT_VERSION, "shape": plan.shape, "reg": reg or 0.0}
+    entries = figures(result)
+    entries.update(version=RESULT_VERSION, shape=plan.shape, reg=reg or 0.0)
     if isinstance(plan, mmot.SparsePlan):
         entries |= {"indices": plan.indices.astype(np.int64), "mass": plan.mass}
     else:

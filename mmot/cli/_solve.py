@@ -15,7 +15,8 @@ def run(options: argparse.Namespace) -> None:
     figure = shell.new_figure(options.plot)
     free = options.free or []
     problem = read_problem(options.problem, free)
-    settings = solver_options(options) | {"free": free, "mass": options.mass}
+    settings = solver_options(options)
+    settings.update(free=free, mass=options.mass)
     if penalties := options.unbalanced:
         settings["unbalanced"] = penalties if len(penalties) > 1 else penalties[0]
     if options.init:
@@ -36,7 +37,8 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _draw(figure: Any, result: "mmot.Result") -> None:
-    figure.set_size_inches(11, 5)
-    left, right = figure.subfigures(1, 2, width_ratios=[3, 2])
-    mmot.plot.pair_marginals(result.plan, figure=left)
-    mmot.plot.convergence(result, ax=right.subplots())
+    height = 3.2 if len(result.plan.shape) <= 3 else 7
+    figure.set_size_inches(10, height + 2.5)
+    above, below = figure.subfigures(2, 1, height_ratios=[height, 2.5])
+    mmot.plot.pair_marginals(result.plan, figure=above)
+    mmot.plot.convergence(result, ax=below.subplots())

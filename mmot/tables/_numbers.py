@@ -18,21 +18,21 @@ def _grouped(thousands: str, decimal: str) -> str:
     return rf"[-+]?[1-9]\d{{0,2}}({_MARKS[thousands]}\d{{3}})+({_MARKS[decimal]}\d*)?"
 
 
+def plain_number_sql(text: str, form: Format) -> str:
+    """`text` as a DOUBLE if it has the usual spelling, else NULL."""
+    if form.decimal == ",":
+        text = f"CASE WHEN NOT contains({text}, '.') THEN replace({text}, ',', '.') END"
+    return f"TRY_CAST({text} AS DOUBLE)"
+
+
 def number_sql(cell: str, form: Format) -> str:
-    """The text `cell` as a DOUBLE, or NULL. The usual spelling takes only the first branch."""
-
-    def cast(text: str) -> str:
-        if form.decimal == ",":  # a point becomes a comma, which then fails
-            text = f"CASE WHEN NOT contains({text}, '.') THEN replace({text}, ',', '.') END"
-        return f"TRY_CAST({text} AS DOUBLE)"
-
+    """Like `plain_number_sql`, with typeset spaces and signs and thousands. Far slower."""
     text = _trimmed(cell)
-    branches = [cast(cell), cast(text)]
     if form.thousands:
         pattern = literal(_grouped(form.thousands, form.decimal or "."))
         bare = f"regexp_replace({text}, {literal(_MARKS[form.thousands])}, '', 'g')"
-        branches.append(f"CASE WHEN regexp_full_match({text}, {pattern}) THEN {cast(bare)} END")
-    return f"coalesce({', '.join(branches)})"
+        text = f"CASE WHEN regexp_full_match({text}, {pattern}) THEN {bare} ELSE {text} END"
+    return plain_number_sql(text, form)
 
 
 def missing_sql(cell: str) -> str:

@@ -16,7 +16,13 @@ import numpy as np
 from mmot.tables._database import Database, open_database
 from mmot.tables._layout import Format, records
 from mmot.tables._load import Loaded, load
-from mmot.tables._numbers import advice, missing_sql, number_sql, thousands_point_sql
+from mmot.tables._numbers import (
+    advice,
+    missing_sql,
+    number_sql,
+    plain_number_sql,
+    thousands_point_sql,
+)
 from mmot.tables._text import fold, listing, shown, tidy
 
 _TOTALS = re.compile(r"((grand |sub)?totals?|totale|totaal|sum|summe|gesamt|average|mean):?")
@@ -87,12 +93,7 @@ class Table:
 
         `hint` ends the message about a missing value.
         """
-        cell = self._cell(column)
-        typed = _NUMERIC_TYPE.fullmatch(self.types[column])
-        number = f"c{column}::DOUBLE" if typed else number_sql(cell, self.format)
-        values = self._each(
-            f"coalesce({number}, CASE WHEN {missing_sql(cell)} THEN 'nan' ELSE 'inf' END::DOUBLE)"
-        )
+        values = self._parse(column)
         bad = np.isinf(values) if allow_missing else ~np.isfinite(values)
         if bad.any():
             row = int(bad.argmax())
@@ -122,10 +123,13 @@ class Table:
         `exact`. Only an empty cell is missing: ``NA`` is a label like any other.
         """
         cell = f"coalesce({self._cell(column)}, '')"
-        counts = dict(self.database.rows(f"SELECT {cell}, count(*) FROM cells GROUP BY ALL"))
-        self.database.rows(
-            f"CREATE OR REPLACE TYPE spelling AS ENUM (SELECT DISTINCT {cell} FROM cells)"
-        )
+        tally = f"""
+            CREATE OR REPLACE TABLE tally AS
+                SELECT {cell} AS label, count(*) FROM cells WHERE rowid < {self.size} GROUP BY ALL;
+            CREATE OR REPLACE TYPE spelling AS ENUM (SELECT label FROM tally);
+            FROM tally
+        """
+        counts = dict(self.database.rows(tally))
         ((spellings,),) = self.database.rows("SELECT enum_range(NULL::spelling)")
         merged = defaultdict(list)
         for at, spelling in enumerate(spellings):
@@ -172,8 +176,24 @@ class Table:
             return f"nullif(c{column}, 'nan')::VARCHAR"
         return f"c{column}::VARCHAR"
 
-    def _each(self, expression: str) -> np.ndarray:
-        return self.database.array(f"SELECT {expression} FROM cells")[: self.size]
+    def _parse(self, column: int) -> np.ndarray:
+        """NaN for a missing value, and infinity for whatever else is not a finite number."""
+        cell = self._cell(column)
+        if _NUMERIC_TYPE.fullmatch(self.types[column]):
+            return self._each(f"coalesce(c{column}::DOUBLE, 'nan')")
+        plain = f"coalesce({plain_number_sql(cell, self.format)}, 'nan')"
+        values = self._each(plain)
+        odd = np.isnan(values)
+        if odd.any():
+            other = f"CASE WHEN {missing_sql(cell)} THEN 'nan' ELSE 'inf' END::DOUBLE"
+            second = f"coalesce({number_sql(cell, self.format)}, {other})"
+            values[odd] = self._each(second, f"AND isnan({plain}) ORDER BY rowid")
+        return values
+
+    def _each(self, expression: str, more: str = "") -> np.ndarray:
+        """In the file's order, unless DuckDB makes a join of it, as it may of ``IN (...)``."""
+        rows = f"FROM cells WHERE rowid < {self.size} {more}"
+        return self.database.array(f"SELECT {expression} {rows}")
 
     def _first(self, condition: str) -> int | None:
         found = self.database.rows(f"SELECT rowid FROM cells WHERE {condition} LIMIT 1")

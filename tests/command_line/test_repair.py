@@ -73,6 +73,14 @@ def test_options_reach_the_projection(fair_cli, write, options, expected):
     np.testing.assert_allclose(column("b.csv"), expected)
 
 
+def test_dropped_totals_are_neither_a_row_nor_a_group(fair_cli, write):
+    write("a.csv", TWO + ",Total,26\n")
+    assert "--totals" in fair_cli.error(f"{REPAIR} -o b.csv")
+    assert fair_cli(f"{REPAIR} -o b.csv --totals drop --json").json["groups"] == 2
+    assert column("b.csv").tolist() == [6, 7, 7, 6]
+    assert fair_cli(f"{REPAIR} -o b.csv --totals keep --json").json["groups"] == 3
+
+
 def test_weights_and_two_group_columns(fair_cli, write):
     write("a.csv", "region,sex,score,n\na,f,0,1\na,m,4,1\nb,f,10,2\n")
     assert fair_cli(f"{REPAIR} --group sex --weight n -o b.csv --json").json["groups"] == 3

@@ -6,7 +6,6 @@ import random
 import re
 import threading
 
-import duckdb
 import numpy as np
 import pytest
 
@@ -182,7 +181,8 @@ def test_output_keeps_the_way_of_the_input(write, folder):
 @pytest.mark.parametrize("name", ["b.csv", "b.tsv.gz", "b.parquet"])
 def test_rows_stay_in_order_when_written_in_parts(folder, name):
     size = 600_001
-    duckdb.execute(f"COPY (SELECT range AS i FROM range({size})) TO 'a.csv'").fetchall()
+    rows = (f"{at}\n" if at % 9973 else f" \n{at}\u00a0\n" for at in range(size))
+    (folder / "a.csv").write_text("i\n" + "".join(rows), encoding="utf-8")
     with tables.open_table("a.csv") as table:
         tables.write_extended(name, table, ["j"], -table.numbers(0)[:, None])
     with tables.open_table(name) as table:
