@@ -11,6 +11,7 @@ from mmot.tables._table import Table, open_table
 from mmot.tables._text import fold, listing
 
 _IDENTIFIERS = ("", "id", "index", "unnamed: 0", "__index_level_0__")
+_LIKE_WEIGHTS = ("w", "weights", "mass", "count", "counts", "frequency", "prob", "probability")
 
 
 class Points(NamedTuple):
@@ -60,6 +61,12 @@ def _add(
         table.notes.append(f"{table.path} has no column {weight!r}, so its weights are equal")
     if not chosen:
         chosen = _coordinates(table, (by_at, weight_at), found.columns)
+        for name in (table.names[at] for at in chosen if weight_at is None):
+            if fold(name) in _LIKE_WEIGHTS:
+                raise ValueError(
+                    f"{table.path}: the column {name!r} could be weights or a coordinate; "
+                    f"give --weight {name}, or name the coordinates with --column"
+                )
     if not found.columns:
         found.columns.extend(table.names[at] for at in chosen)
     points = np.column_stack([table.numbers(at) for at in chosen])

@@ -253,6 +253,7 @@ def test_points(write, case):
         ("n/a,n/a\n2,3\n", "missing"),
         ("x,y\n1,2\n3,4,5\n6,7,8\n9,1,2\n", "line 3"),
         ("1.5e+00 2e+00\n3e+00 4e+00\n", "--delimiter ' '"),
+        ("x,Mass\n1,2\n", "--weight Mass"),
         ("x,weight\n1,-1\n", "negative"),
         ("x,weight\n1,0\n", "all the weights are zero"),
     ],
