@@ -10,6 +10,7 @@ from mmot._solve import solve
 from mmot.blocks import unravel
 from mmot.costs.barycenter import BarycenterCost
 from mmot.costs.pairwise import PairwiseCost
+from mmot.kernels.line import range_sums, sum_tree
 from mmot.memory import require_room
 from mmot.plans.base import Plan
 from mmot.plans.sparse import QuantilePlan, SparsePlan
@@ -98,12 +99,17 @@ class Barycenter:
         with np.errstate(invalid="ignore"):
             for other, share, x in self._terms():
                 x = x.reshape(len(x), -1)
-                means = means + share * (own * x if other == axis else plan.marginal(axis, other) @ x) / own
+                means = (
+                    means
+                    + share * (own * x if other == axis else plan.marginal(axis, other) @ x) / own
+                )
         return self._cost.like_points(means)
 
     def _terms(self) -> list[tuple[int, float, Floats]]:
         """b(Z) as a weighted sum of points, one from each of some axes."""
-        return list(zip(range(len(self._cost.shape)), self._cost.barycenter_weights, self._cost.points))
+        return list(
+            zip(range(len(self._cost.shape)), self._cost.barycenter_weights, self._cost.points)
+        )
 
     def _group_means(self, groups: Ints, mass: Floats, centres: Floats, size: int) -> Floats:
         columns = centres.reshape(len(centres), -1).T
@@ -127,6 +133,11 @@ class _OnLine(Barycenter):
     @cached_property
     def _centres(self) -> Floats:
         return self._cost.staircase_centres(self._stairs)
+
+    @cached_property
+    def _moments(self) -> Floats:
+        widths = np.diff(self._stairs.edges)
+        return sum_tree(widths * np.where(widths > 0, self._centres, 0.0))
 
     def _merged(self, states: Ints, mass: Floats) -> tuple[Floats, Floats]:
         centres = self._centres[states]
@@ -159,8 +170,12 @@ class _OnLine(Barycenter):
     def mean_given(self, axis: int) -> Floats:
         stairs = self._stairs
         axis = checks.axis_number(axis, len(stairs.shape))
-        mass, centres = stairs.widths(stairs.atoms), self._centres[stairs.atoms]
-        means = self._group_means(stairs.column(axis, stairs.atoms), mass, centres, stairs.shape[axis])
+        # Sums over a point's states, by a tree of partial sums: O(n log N), and no cancellation.
+        bounds = stairs.bounds(axis)
+        with np.errstate(invalid="ignore"):
+            means = range_sums(self._moments, bounds) / np.diff(stairs.edges[bounds])
+        first, last = self._centres[bounds[:-1]], self._centres[bounds[1:] - 1]
+        means = self._cost.like_points(stairs.unsort(axis, np.clip(means, first, last)))
         unseen, empty = np.isnan(means.ravel()), stairs.empty[axis]
         slight = np.flatnonzero(unseen if empty is None else unseen & ~empty)
         means[slight] = self.sample_given(axis, slight, u=np.zeros(len(slight)))
@@ -237,7 +252,9 @@ def barycenter(
     if atoms[0].size != cost.dimension:
         raise ValueError(f"support has dimension {atoms[0].size}, but points have {cost.dimension}")
     star = PairwiseCost.from_points(
-        [*cost.points, atoms], edges=[(i, k) for i in range(k)], edge_weights=cost.barycenter_weights
+        [*cost.points, atoms],
+        edges=[(i, k) for i in range(k)],
+        edge_weights=cost.barycenter_weights,
     )
     free = [checks.axis_number(i, k, "free") for i in np.ravel(solve_options.pop("free", ()))]
     if np.ndim(solve_options.get("unbalanced")) == 1:

@@ -60,7 +60,9 @@ def _in_slices(work: Callable[[slice], None], count: int, each: int) -> None:
     thread_map(work, [slice(first, first + step) for first in range(0, count, step)])
 
 
-def exp_affine(matrix: Array, scale: float, rows: Array, columns: Array, out: Array = None) -> Array:
+def exp_affine(
+    matrix: Array, scale: float, rows: Array, columns: Array, out: Array = None
+) -> Array:
     """exp(scale * matrix + rows[:, None] + columns). numpy writes it into `out`, if given."""
     xp = namespace(matrix)
     if xp is not np:
@@ -107,7 +109,9 @@ def exact_log_products(left: Array, right: Array, wanted: Array) -> Array:
         b, i, j = xp.nonzero(wanted)
         step, zeros = max(1, (1 << 26) // left.shape[2]), xp.zeros_like(left[0, 0])
         parts = (slice(first, first + step) for first in range(0, b.shape[0], step))
-        return xp.concat([log_sum_rows(left[b[s], i[s]] + right[b[s], j[s]], 1.0, zeros) for s in parts])
+        return xp.concat(
+            [log_sum_rows(left[b[s], i[s]] + right[b[s], j[s]], 1.0, zeros) for s in parts]
+        )
     places = np.stack(np.nonzero(wanted), axis=1)
     out = np.empty(len(places))
     _in_slices(

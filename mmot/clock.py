@@ -48,6 +48,12 @@ class Clock:
             return self.deadline
         return min(self.deadline, time.monotonic() + PROOF_BUDGET)
 
+    def silent(self) -> "Clock":
+        """A clock with the same deadline, for side work that does not count as iterations."""
+        clock = Clock(math.inf if self.limited else None)
+        clock.deadline = self.deadline
+        return clock
+
     def tick(self, residual: float) -> None:
         """Record one iteration and what is left of the error."""
         self.history.append((time.monotonic() - self.start, float(residual)))

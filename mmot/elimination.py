@@ -218,7 +218,9 @@ def bucket_rows(v: int, bucket: list[Factor], tuples: Ints) -> tuple[Floats, Int
     _, firsts, rows = np.unique(keys, return_index=True, return_inverse=True)
     table = np.zeros((len(firsts), 1))
     for factor in bucket:
-        others = tuple(arrays.beside(tuples[firsts, w], factor.table) for w in factor.scope if w != v)
+        others = tuple(
+            arrays.beside(tuples[firsts, w], factor.table) for w in factor.scope if w != v
+        )
         along = arrays.namespace(factor.table).moveaxis(factor.table, factor.scope.index(v), -1)
         table = table + factor.scale * arrays.to_host(along[others])
     return table, rows

@@ -47,6 +47,11 @@ class Problem:
         """The axes that are not free."""
         return [i for i, rho in enumerate(self.firmness) if rho > 0]
 
+    @cached_property
+    def rows(self) -> int:
+        """The number of equality constraints."""
+        return sum(self.shape[i] for i in self.fixed)
+
     @property
     def unbalanced(self) -> bool:
         return len(self.constrained) > len(self.fixed)
@@ -57,6 +62,12 @@ class Problem:
         if self.moved is not None:
             return self.moved
         return float(self.weights[(self.fixed or self.constrained)[0]].sum())
+
+    def zero_potentials(self) -> list[Floats]:
+        return [np.zeros(n) for n in self.shape]
+
+    def zero_where_free(self, potentials: Vectors) -> list[Floats]:
+        return [f if rho else np.zeros(len(f)) for f, rho in zip(potentials, self.firmness)]
 
     def checked_tol(self, tol: Any) -> float:
         if tol is None:

@@ -15,7 +15,7 @@ from mmot.costs.base import SMALL, Cost, Part, Priced
 from mmot.costs.dense import DenseCost
 from mmot.costs.pairwise import PairwiseCost
 from mmot.gibbs.base import Gibbs
-from mmot.gibbs.centre import CentreGibbs, grid_shape
+from mmot.gibbs.centre import FINE, ROUGH, CentreGibbs, Grid
 from mmot.kernels import boxes, line
 from mmot.kernels.shortlist import Shortlist
 from mmot.memory import require_room
@@ -83,7 +83,9 @@ class BarycenterCost(Cost):
     @cached_property
     def _pairs(self) -> PairwiseCost:
         w, edges = self.barycenter_weights, list(combinations(range(len(self.shape)), 2))
-        return PairwiseCost.from_points(self.points, "sqeuclidean", edges, [w[i] * w[j] for i, j in edges])
+        return PairwiseCost.from_points(
+            self.points, "sqeuclidean", edges, [w[i] * w[j] for i, j in edges]
+        )
 
     @cached_property
     def _by_boxes(self) -> bool:
@@ -112,7 +114,9 @@ class BarycenterCost(Cost):
         self, potentials: Vectors, *, threshold: float, limit: int, deadline: float
     ) -> Priced:
         if not self._by_boxes:
-            return self._pairs.price(potentials, threshold=threshold, limit=limit, deadline=deadline)
+            return self._pairs.price(
+                potentials, threshold=threshold, limit=limit, deadline=deadline
+            )
         x, w, f = self._stacked, self.barycenter_weights, np.concatenate(potentials)
         low, high = self._hull
         coarsest = float(((high - low) ** 2).sum()) / 4 / max(limit, 1) ** (2 / self.dimension)
@@ -121,7 +125,9 @@ class BarycenterCost(Cost):
         lists = [Shortlist.empty(self.shape, threshold, limit) for _ in range(workers)]
 
         def work(n: int) -> None:
-            boxes.explore(searches[n], lists[n], x, w, f, float(threshold), coarsest, n, workers, 5_000_000)
+            boxes.explore(
+                searches[n], lists[n], x, w, f, float(threshold), coarsest, n, workers, 5_000_000
+            )
 
         while busy := [n for n, search in enumerate(searches) if search.state[0]]:
             thread_map(work, busy)
@@ -134,9 +140,7 @@ class BarycenterCost(Cost):
         return self.dimension > 3 if self._by_boxes else self._pairs.hard_to_price()
 
     def fibres(self, tuples: Ints, axis: int, values: Floats) -> Floats:
-        if self._by_boxes:
-            return super().fibres(tuples, axis, values)
-        return self._pairs.fibres(tuples, axis, values)
+        return boxes.fibre_costs(self._stacked, self.barycenter_weights, self._starts, tuples, axis)
 
     def matrix(self) -> Floats:
         return self._pairs.matrix()
@@ -145,16 +149,38 @@ class BarycenterCost(Cost):
         """By a grid of centres or by contraction of the pairs, whichever takes fewer products."""
         cells = math.prod(self.shape)
         if self.dimension <= 3 and len(self.shape) > 2 and cells > SMALL // 4:
-            grid = grid_shape(*self._hull, reg)
+            grid = FINE.shape(*self._hull, reg)
             if math.prod(grid) * sum(self.shape) < cells:
                 require_room(
                     (4 * len(self.shape), *grid) if len(grid) > 1 else (4 * sum(self.shape), *grid),
                     f"the grid of centres for reg={reg:g}",
                     "use a larger reg, or reg=None for the exact solution",
                 )
-                points = np.split(self._stacked, self._starts[1:-1])
-                return CentreGibbs(points, self.barycenter_weights, *self._hull, reg)
+                return self._round_centre(reg, FINE)
         return self._pairs.gibbs(reg)
+
+    def _round_centre(self, reg: float, grid: Grid) -> CentreGibbs:
+        points = np.split(self._stacked, self._starts[1:-1])
+        return CentreGibbs(points, self.barycenter_weights, self._hull, reg, grid)
+
+    def rough_reg(self, spread: float) -> float | None:
+        """On as fine a grid as is quick, with `reg` down to the scale of neighbouring points."""
+        if not self._by_boxes:
+            return self._pairs.rough_reg(spread)
+        low, high = self._hull
+        reg = float(self.barycenter_weights.max() * ((high - low) ** 2).sum()) / 200
+        if not reg > 1e-20 * spread:
+            return None
+        while (
+            math.prod(ROUGH.shape(low, high, reg)) * (sum(self.shape) + 50 * len(self.shape)) > 5e7
+        ):
+            if max(ROUGH.shape(low, high, reg)) <= 3:
+                return None
+            reg *= 1.3
+        return reg
+
+    def rough_gibbs(self, reg: float) -> Gibbs:
+        return self._round_centre(reg, ROUGH) if self._by_boxes else self._pairs.gibbs(reg)
 
     def take(self, keep: list[Ints]) -> "BarycenterCost":
         return self._with([x[rows] for x, rows in zip(self.points, keep)], self.barycenter_weights)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mmot import checks
-from mmot.blocks import BLOCK, MatrixView, tuple_sums
+from mmot.blocks import BLOCK, MatrixView, tuple_sums, unravel
 from mmot.gibbs.base import Gibbs
 from mmot.gibbs.dense import DenseGibbs
 from mmot.gibbs.streamed import StreamedGibbs
@@ -19,6 +19,8 @@ from mmot.types import Floats, Ints, Shape, Vectors
 
 SMALL = 1 << 20
 """Cells up to which a cost is cheaper to tabulate than to treat by its structure."""
+ROUGH_REG = 0.03
+"""The `reg` at which an exact solve starts, as a share of the spread of the costs."""
 SCAN_LIMIT = 10**12
 """Cells past which no scan of all tuples is begun."""
 
@@ -156,9 +158,17 @@ class Cost(ABC):
 
     def gibbs(self, reg: float) -> Gibbs:
         """The family of measures exp(h_1 + ... + h_k - C / reg)."""
-        if math.prod(self.shape) <= SMALL:
+        if math.prod(self.shape) <= SMALL and len(self.shape) < 32:
             return DenseGibbs(self.to_dense(), reg)
         return StreamedGibbs(self.shape, self.values, reg)
+
+    def rough_reg(self, spread: float) -> float | None:
+        """The `reg` of an entropic start for an exact solve, or None if that would be slow."""
+        return None
+
+    def rough_gibbs(self, reg: float) -> Gibbs:
+        """`gibbs`, or a quicker one that is only good enough for such a start."""
+        return self.gibbs(reg)
 
     def take(self, keep: list[Ints]) -> "Cost | None":
         """The same cost on fewer points, if it has a direct way to drop some."""
@@ -194,8 +204,8 @@ class Cost(ABC):
 
     def sample_values(self) -> Floats:
         """The costs of some random tuples, the same ones at each call."""
-        if math.prod(self.shape) <= 1024:
-            return self.to_dense().ravel()
+        if (cells := math.prod(self.shape)) <= 1024:
+            return self.values(unravel(np.arange(cells), self.shape))
         rng = np.random.default_rng(0)
         return self.values(rng.integers(self.shape, size=(1024, len(self.shape))))
 

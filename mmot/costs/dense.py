@@ -8,7 +8,7 @@ import numpy as np
 from mmot import checks
 from mmot.blocks import MatrixView
 from mmot.compiled import thread_count, thread_map
-from mmot.costs.base import Cost, Priced, large_offset
+from mmot.costs.base import ROUGH_REG, Cost, Priced, large_offset
 from mmot.errors import InfeasibleError
 from mmot.gibbs.dense import DenseGibbs
 from mmot.kernels.shortlist import Shortlist, scan
@@ -55,7 +55,9 @@ class DenseCost(Cost):
         view, flat = MatrixView(self.shape), np.concatenate(potentials)
         workers = thread_count() if self.tensor.size >= THREADED else 1
         lists = [Shortlist.empty(self.shape, threshold, limit) for _ in range(workers)]
-        ranges = list(view.row_ranges(min(self.tensor.size // workers + view.width, BETWEEN_SIGNALS)))
+        ranges = list(
+            view.row_ranges(min(self.tensor.size // workers + view.width, BETWEEN_SIGNALS))
+        )
 
         def work(job: tuple[Shortlist, range]) -> None:
             scan(job[0], self.block(view, job[1]), job[1].start, flat, view.columns)
@@ -75,6 +77,9 @@ class DenseCost(Cost):
 
     def gibbs(self, reg: float) -> DenseGibbs:
         return DenseGibbs(self.tensor, reg)
+
+    def rough_reg(self, spread: float) -> float:
+        return ROUGH_REG * spread
 
     def take(self, keep: list[Ints]) -> "DenseCost":
         return DenseCost(self.tensor[np.ix_(*keep)])

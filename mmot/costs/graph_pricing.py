@@ -64,7 +64,11 @@ class Brancher:
         self.links, self.ahead = np.zeros((size, size)), np.zeros(size)
         depth = np.argsort(self.axes)
         for (i, j), matrix in matrices.items():
-            a, b, block = (depth[i], depth[j], matrix) if depth[i] < depth[j] else (depth[j], depth[i], matrix.T)
+            a, b, block = (
+                (depth[i], depth[j], matrix)
+                if depth[i] < depth[j]
+                else (depth[j], depth[i], matrix.T)
+            )
             rows, columns = slice(*self.starts[a : a + 2]), slice(*self.starts[b : b + 2])
             self.links[rows, columns] = block
             self.ahead[rows] += block.min(axis=1)

@@ -66,6 +66,9 @@ def independent_blocks(
         for edge in touching[v]:
             blocks[find(edge)].add(edge)
     return [
-        (tuple(sorted({v for edge in block for v in edge})), sorted(e for e in block if e[0] != e[1]))
+        (
+            tuple(sorted({v for edge in block for v in edge})),
+            sorted(e for e in block if e[0] != e[1]),
+        )
         for block in blocks.values()
     ]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mmot import checks
-from mmot.costs.base import SMALL, Cost, Part, Priced, large_offset
+from mmot.costs.base import ROUGH_REG, SMALL, Cost, Part, Priced, large_offset
 from mmot.costs.dense import DenseCost
 from mmot.costs.graph_pricing import Brancher, Matrices, price_by_elimination
 from mmot.costs.graphs import independent_blocks
@@ -74,12 +74,18 @@ class PairwiseCost(Cost):
             _add(self.matrices, (min(i, j), max(i, j)), copies[key])
         if len(sizes) <= max(sizes):
             missing = next(i for i in range(max(sizes)) if i not in sizes)
-            raise ValueError(f"marginal {missing} is on no edge, so its size is unknown: give shape=")
+            raise ValueError(
+                f"marginal {missing} is on no edge, so its size is unknown: give shape="
+            )
         self.shape = tuple(sizes[i] for i in range(len(sizes)))
 
     @classmethod
     def from_points(
-        cls, points: Any, metric: Metric = "sqeuclidean", edges: Any = None, edge_weights: Any = None
+        cls,
+        points: Any,
+        metric: Metric = "sqeuclidean",
+        edges: Any = None,
+        edge_weights: Any = None,
     ) -> "PairwiseCost":
         """The cost ``sum over edges (i, j) of edge_weight * metric(x_i, x_j)``.
 
@@ -101,7 +107,12 @@ class PairwiseCost(Cost):
         factors = np.ones(len(pairs)) if edge_weights is None else edge_weights
         factors = checks.vector(factors, "edge_weights", len(pairs))
         terms = [(i, j, float(weight)) for (i, j), weight in zip(pairs, factors) if weight]
-        if sets[0][0].size == 1 and isinstance(metric, str) and metric in LINE_POWERS and (factors >= 0).all():
+        if (
+            sets[0][0].size == 1
+            and isinstance(metric, str)
+            and metric in LINE_POWERS
+            and (factors >= 0).all()
+        ):
             return _LineCost([x.ravel() for x in sets], metric, terms)
         return _trusted(tuple(map(len, sets)), _metric_matrices(sets, metric, terms))
 
@@ -164,6 +175,9 @@ class PairwiseCost(Cost):
         if math.prod(self.shape) <= SMALL // 4 and len(self.shape) < 32:
             return DenseGibbs(self.to_dense(), reg)
         return GraphGibbs(self.shape, self.matrices, reg)
+
+    def rough_reg(self, spread: float) -> float | None:
+        return ROUGH_REG * spread * min(1, 3 / len(self.shape)) ** 1.5 if self.narrow() else None
 
     def take(self, keep: list[Ints]) -> "PairwiseCost":
         matrices = {(i, j): m[np.ix_(keep[i], keep[j])] for (i, j), m in self.matrices.items()}
@@ -230,7 +244,9 @@ def _checked_edge(edge: Any, k: int | None) -> tuple[int, int]:
     return i, j
 
 
-def _metric_matrices(points: Vectors, metric: Metric, terms: list[tuple[int, int, float]]) -> Matrices:
+def _metric_matrices(
+    points: Vectors, metric: Metric, terms: list[tuple[int, int, float]]
+) -> Matrices:
     cells = sum(len(points[i]) * len(points[j]) for i, j, _ in terms)
     require_room((cells,), "the set of edge matrices", "use fewer points or edges")
     matrices: Matrices = {}

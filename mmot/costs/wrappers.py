@@ -31,7 +31,9 @@ class Restricted(Cost):
         depth = 0.0
         for _ in range(30):
             padded = pad(self.inner.shape, self.keep, potentials, depth)
-            found, bound = self.inner.price(padded, threshold=threshold, limit=limit, deadline=deadline)
+            found, bound = self.inner.price(
+                padded, threshold=threshold, limit=limit, deadline=deadline
+            )
             found = np.asarray(found, np.int64).reshape(-1, len(self.shape))
             own = relabelled(self._places, found)
             allowed = (own >= 0).all(axis=1)
@@ -39,7 +41,10 @@ class Restricted(Cost):
             reduced = costs - tuple_sums(padded, found)
             if not len(found) or reduced.min() >= threshold or allowed[reduced.argmin()]:
                 break
-            sizes = np.abs(costs[costs < math.inf]).max(initial=0), *(np.abs(f).max() for f in potentials)
+            sizes = (
+                np.abs(costs[costs < math.inf]).max(initial=0),
+                *(np.abs(f).max() for f in potentials),
+            )
             depth = max(16 * depth, float(sum(sizes))) or 1.0
         return Priced(own[allowed], bound)
 
@@ -48,7 +53,9 @@ def relabelled(labels: list[Ints], tuples: Ints) -> Ints:
     return np.stack([label[column] for label, column in zip(labels, tuples.T)], axis=1)
 
 
-def pad(shape: tuple[int, ...], keep: list[Ints], potentials: Vectors, depth: float) -> list[Floats]:
+def pad(
+    shape: tuple[int, ...], keep: list[Ints], potentials: Vectors, depth: float
+) -> list[Floats]:
     """Potentials on all points, where those not kept lie `depth` under the least of their axis."""
     padded = [np.full(n, f.min() - depth) for n, f in zip(shape, potentials)]
     for full, rows, f in zip(padded, keep, potentials):

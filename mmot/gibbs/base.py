@@ -71,6 +71,8 @@ class Gibbs(ABC):
         pairs, flat = self.pair_marginals(h, axes), np.concatenate(scales)
         pieces = [(np.zeros(len(scales[0]), np.int64), np.empty(0, np.uint32), np.empty(0))]
         for place, j in enumerate(axes[1:], 1):
-            pieces.append(compress(np.hstack([pairs[j, i] for i in axes[:place]]), scales[place], flat))
+            pieces.append(
+                compress(np.hstack([pairs[j, i] for i in axes[:place]]), scales[place], flat)
+            )
         counts, columns, values = (np.concatenate(part) for part in zip(*pieces))
         return Triangle(np.append(0, np.cumsum(counts)), columns, values)

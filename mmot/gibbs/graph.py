@@ -118,7 +118,9 @@ class GraphGibbs(Gibbs):
                 while stale:
                     source, target = stale.pop()
                     if self._messages.pop((source, target), None) is not None:
-                        stale += [(target, w) for w in self._nodes[target].neighbours if w != source]
+                        stale += [
+                            (target, w) for w in self._nodes[target].neighbours if w != source
+                        ]
 
     def _held(self, node: int, skip: int = -1) -> list[Factor]:
         """A node's own factors and the messages from all neighbours but `skip`."""

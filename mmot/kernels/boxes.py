@@ -87,6 +87,30 @@ def tuple_costs(x: Floats, w: Floats, starts: Ints, tuples: Ints) -> Floats:
 
 
 @jit
+def fibre_costs(x: Floats, w: Floats, starts: Ints, tuples: Ints, axis: int) -> Floats:
+    """The cost of each tuple with each point of `axis` put in: a parabola round the others' mean."""
+    own = np.ascontiguousarray(x[starts[axis] : starts[axis + 1]].T)
+    rest = w.copy()
+    rest[axis] = 0.0
+    share = rest.sum()
+    costs = np.zeros((len(tuples), own.shape[1]))
+    if share == 0:
+        return costs
+    rest /= share
+    zeros, chosen, offset = np.zeros(len(x)), np.empty(len(w), np.int64), np.empty(x.shape[1])
+    for t in range(len(tuples)):
+        for i in range(len(w)):
+            chosen[i] = starts[i] + tuples[t, i]
+        row = costs[t]
+        row[:] = share * _reduced_cost(x, rest, zeros, chosen, offset)
+        for d in range(len(own)):
+            origin, mean, stiffness, along = x[chosen[0], d], offset[d], share * w[axis], own[d]
+            for j in range(len(row)):
+                row[j] += stiffness * (along[j] - origin - mean) ** 2
+    return costs
+
+
+@jit
 def explore(
     search: Search,
     shortlist: Shortlist,
@@ -197,7 +221,8 @@ def explore(
                     settled |= low[d] > boxes[top, 1, d] or high[d] < boxes[top, 0, d]
         widest = np.argmax(half)
         if not settled and (
-            level + 3 >= len(levels) or not boxes[top, 0, widest] < middle[widest] < boxes[top, 1, widest]
+            level + 3 >= len(levels)
+            or not boxes[top, 0, widest] < middle[widest] < boxes[top, 1, widest]
         ):
             least[1], settled = min(least[1], bound), True
         if settled:

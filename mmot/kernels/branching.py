@@ -28,7 +28,9 @@ class Branching(NamedTuple):
     at: Ints
 
     @classmethod
-    def start(cls, axes: Ints, starts: Ints, links: Floats, ahead: Floats, f: Floats) -> "Branching":
+    def start(
+        cls, axes: Ints, starts: Ints, links: Floats, ahead: Floats, f: Floats
+    ) -> "Branching":
         k = len(axes)
         search = cls(
             np.zeros(1, np.int64),

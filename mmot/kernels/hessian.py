@@ -61,7 +61,11 @@ def from_tuples(
             members[first[rows[t, i] + 1]], depth[rows[t, i]] = t, i
             first[rows[t, i] + 1] += 1
     room = min(used.sum() * k * (k - 1) // 2, size * size // 2) + 1
-    starts, columns, values = np.zeros(size + 1, np.int64), np.empty(room, np.uint32), np.empty(room)
+    starts, columns, values = (
+        np.zeros(size + 1, np.int64),
+        np.empty(room, np.uint32),
+        np.empty(room),
+    )
     sums, at = np.zeros(size), 0
     for row in range(size):
         for member in range(first[row], first[row + 1]):
@@ -155,3 +159,18 @@ def split_dense(lower: Triangle, first: int, last: int) -> tuple[Floats, Floats]
             else:
                 rest[row, j if j < first else j - width] = values[entry]
     return rest, link
+
+
+@vector_jit
+def cholesky_solve(factor: Floats, x: Floats) -> None:
+    """x = (factor @ factor.T)^-1 x, for a lower triangular factor."""
+    for i in range(len(x)):
+        row, total = factor[i], 0.0
+        for j in range(i):
+            total += row[j] * x[j]
+        x[i] = (x[i] - total) / row[i]
+    for i in range(len(x) - 1, -1, -1):
+        row = factor[i]
+        x[i] = known = x[i] / row[i]
+        for j in range(i):
+            x[j] -= row[j] * known

@@ -168,3 +168,24 @@ def walk_barycenter(
             if len(rises):
                 rises[t] = rise
     return value
+
+
+@jit
+def sum_tree(values: Floats) -> Floats:
+    """A binary tree of partial sums, with `values` as its second half."""
+    tree = np.concatenate((values, values))
+    for node in range(len(values) - 1, 0, -1):
+        tree[node] = tree[2 * node] + tree[2 * node + 1]
+    return tree
+
+
+@jit
+def range_sums(tree: Floats, bounds: Ints) -> Floats:
+    """The sum of the values between each two neighbouring `bounds`."""
+    sums = np.zeros(len(bounds) - 1)
+    for j in range(len(sums)):
+        low, high = bounds[j] + len(tree) // 2, bounds[j + 1] + len(tree) // 2
+        while low < high:
+            sums[j] += (tree[low] if low & 1 else 0.0) + (tree[high - 1] if high & 1 else 0.0)
+            low, high = (low + 1) >> 1, high >> 1
+    return sums

@@ -76,7 +76,9 @@ class SumPlan(Plan):
     def _conditional(self, axis: int, index: int) -> Plan:
         a, b = (mass[index] for mass in self._masses((axis,)))
         parts = [part._conditional(axis, index) for part, mass in zip(self._parts, (a, b)) if mass]
-        return SumPlan(parts[0], parts[1], (a / (a + b), b / (a + b))) if len(parts) > 1 else parts[0]
+        return (
+            SumPlan(parts[0], parts[1], (a / (a + b), b / (a + b))) if len(parts) > 1 else parts[0]
+        )
 
     def _draw(self, axis: int, indices: Ints, u: Floats) -> Ints:
         a, b = (mass[indices] for mass in self._masses((axis,)))

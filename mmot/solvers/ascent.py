@@ -23,6 +23,7 @@ class Point(NamedTuple):
     h: list[Floats]
     dual: float
     """In units of reg, and up to a constant."""
+    mass: float
     moved: float
     """The largest marginal error that the sweep met on its way here."""
 
@@ -40,7 +41,7 @@ class Ascent:
         self.dead: dict[int, np.ndarray] = {}
         """For some axes, a mask of the points that no allowed tuple passes through."""
         self.newton = False
-        self.radius = 2.0
+        self.radius, self.max_radius = 2.0, 1e9
         self._sizes = [problem.shape[i] for i in self.axes]
         self._cuts = np.cumsum([0, *self._sizes]).tolist()
         self._system = NewtonSystem(self._sizes)
@@ -55,8 +56,9 @@ class Ascent:
         self._errors: list[float] = []
         self._marginals: list[Floats] | None = None
         self.point = self._sweep(h)
-        self.noise = 8 * EPS * (1 + sum(float(np.abs(v).max()) for v in self.point.h))
-        self.gain = math.inf
+        self._rounding = 8 * EPS * (1 + sum(float(np.abs(v).max()) for v in self.point.h))
+        self.gained = True
+        """Whether the last iteration raised the dual by more than rounding error."""
 
     def _flat(self, vectors: Vectors) -> Floats:
         return np.concatenate([vectors[i] for i in self.axes])
@@ -85,6 +87,8 @@ class Ascent:
 
     def _sweep(self, start: Vectors) -> Point:
         h, moved, dual, last = list(start), 0.0, 0.0, 0
+        if self.problem.unbalanced:
+            self._level_targets(h)
         for axis in self.gibbs.order:
             softness, weights = self._softness[axis], self.problem.weights[axis]
             if softness == math.inf:
@@ -94,14 +98,28 @@ class Ascent:
                 self.dead[axis] = marginal == -np.inf
             moved = max(moved, self._error(marginal, h, axis))
             step = (self.log_target(h, axis) - marginal) / (1 + softness)
-            h[axis] = h[axis] + (np.where(self.dead[axis], 0.0, step) if axis in self.dead else step)
+            h[axis] = h[axis] + (
+                np.where(self.dead[axis], 0.0, step) if axis in self.dead else step
+            )
             if softness:
                 dual -= float(np.exp(self.log_target(h, axis)).sum()) / softness
             else:
                 dual += float(weights @ (h[axis] - self._origin[axis]))
+        mass = self.problem.mass
         if self._softness[last]:
-            dual -= float(np.exp(self.log_target(h, last)).sum())
-        return Point(h, dual / self.problem.mass, moved)
+            mass = float(np.exp(self.log_target(h, last)).sum())
+        return Point(h, dual - (mass if self.problem.unbalanced else 0.0), mass, moved)
+
+    def _level_targets(self, h: list[Floats]) -> None:
+        """Trade constants between axes until all targets have one total; sweeps do so slowly."""
+        soft = [axis for axis in self.axes if self._softness[axis]]
+        totals = np.array([np.logaddexp.reduce(self.log_target(h, axis)) for axis in soft])
+        if np.isfinite(totals).all():
+            stiffness, fixed = 1 / np.array(self._softness)[soft], self.problem.fixed
+            common = math.log(self.problem.mass) if fixed else np.average(totals, weights=stiffness)
+            shifts = (totals - common) * stiffness
+            for axis, shift in zip([*soft, *fixed], [*shifts, -shifts.sum()]):
+                h[axis] = h[axis] + shift
 
     def log_marginals(self) -> list[Floats]:
         """Those of the constrained axes, at the current point."""
@@ -124,11 +142,13 @@ class Ascent:
         before = self.point
         self.newton = self.newton or self._sweeps_crawl(tol)
         self.point = self._newton_step() if self.newton else self._anderson_step()
-        self._marginals, self.gain = None, self.point.dual - before.dual
+        self._marginals, self.gained = None, self.point.dual - before.dual > self._noise()
+
+    def _noise(self) -> float:
+        return self._rounding * self.point.mass + 8 * EPS * abs(self.point.dual)
 
     def _no_worse(self, trial: Point) -> bool:
-        slack = self.noise + 8 * EPS * abs(self.point.dual)
-        return math.inf > trial.dual >= self.point.dual - slack
+        return math.inf > trial.dual >= self.point.dual - self._noise()
 
     def _sweeps_crawl(self, tol: float) -> bool:
         errors = self._errors
@@ -175,23 +195,24 @@ class Ascent:
         h, marginal = self.point.h, np.exp(np.concatenate(self.log_marginals()))
         targets = [np.exp(self.log_target(h, axis)) for axis in self.axes]
         gradient = np.concatenate(targets) - marginal
-        diagonal = np.maximum(marginal, 0.3 * np.concatenate(targets)) + 1e-300
-        if self.problem.unbalanced:
-            diagonal += np.concatenate([t * self._softness[i] for i, t in zip(self.axes, targets)])
-        error = math.sqrt((gradient @ (gradient / diagonal)) / diagonal.sum())
+        size = np.maximum(marginal, marginal + gradient) + 1e-300
+        error = math.sqrt((gradient @ (gradient / size)) / size.sum())
         if not 0 < error < math.inf:
             return self._sweep(h)
-        scale = 1 / np.sqrt(diagonal * (1 + error / self.radius + 1e-10))
+        diagonal = marginal + (np.abs(gradient) + error * size) / (2 * self.radius) + 1e-10 * size
+        if self.problem.unbalanced:
+            diagonal += np.concatenate([t * self._softness[i] for i, t in zip(self.axes, targets)])
+        scale = 1 / np.sqrt(diagonal)
         scales = [scale[a:b] for a, b in zip(self._cuts, self._cuts[1:])]
         lower = self.gibbs.hessian(h, self.axes, scales)
         step = scale * self._system.solve(lower, scale * gradient, min(0.1, max(error**0.5, 1e-3)))
         step = np.clip(step, -3 * self.radius, 3 * self.radius)
-        promised = float(gradient @ step) / 2 / self.problem.mass
+        promised = float(gradient @ step) / 2
         for attempt in range(3):
             trial = self._sweep(self._shifted(step))
             if self._no_worse(trial):
-                if attempt == 0 and trial.dual - self.point.dual > 0.8 * promised - self.noise:
-                    self.radius = min(self.radius * 2, 1e4)
+                if attempt == 0 and trial.dual - self.point.dual > 0.8 * promised - self._noise():
+                    self.radius = min(self.radius * 2, self.max_radius)
                 return trial
             self.radius = max(min(self.radius, float(np.abs(step).max())) / 3, 0.1)
             step /= 3

@@ -57,8 +57,9 @@ class Certificate:
     def offer_plan(self, tuples: Ints, mass: Floats) -> None:
         """Keep a plan if it is the best so far. Atoms on forbidden tuples are dropped."""
         problem = self.problem
+        tuples, mass = tuples[mass > 0].astype(np.int64), mass[mass > 0]
         costs = problem.cost.values(tuples)
-        held = (mass > 0) & (costs < np.inf)
+        held = costs < np.inf
         tuples, mass, costs = tuples[held], mass[held], costs[held]
         marginals = marginals_of(problem, tuples, mass)
         error, value = objective.marginal_error(problem, marginals), float((mass * costs).sum())
@@ -101,12 +102,42 @@ class Certificate:
         gap = max(self.value - self.lower, 0.0) if self.feasible else math.inf
         return min(1.0, gap / (self.spread or self._size or 1.0))
 
+    def _covered(self) -> tuple[Ints, Floats]:
+        """The plan, with an atom for each point whose weight was too small to register.
+
+        Every point then has a conditional law. An atom whose cost would show in the value is
+        left out, which `tol` allows.
+        """
+        problem, tuples, mass = self.problem, self.tuples, self.mass
+        for axis in problem.fixed if self.feasible and problem.moved is None else ():
+            weights = problem.weights[axis]
+            bare = np.flatnonzero(np.bincount(tuples[:, axis], minlength=len(weights)) == 0)
+            bare = bare[weights[bare] < 1e-2 * self.options.tol * problem.mass]
+            if len(bare):
+                hosts = self.tuples[:: 1 + len(self.tuples) * len(weights) // 2_000_000]
+                costs = problem.cost.fibres(hosts, axis, problem.cost.values(hosts))
+                excess = np.abs(costs - self.value / problem.mass)
+                scale = max(self.spread, problem.mass * excess[excess > 0].min(initial=1e300))
+                extra = hosts[excess[:, bare].argmin(axis=0)]
+                extra[:, axis] = bare
+                slight = weights[bare] * excess[:, bare].min(axis=0) <= self.options.tol * scale
+                tuples = np.concatenate([tuples, extra[slight]])
+                mass = np.append(mass, weights[bare[slight]])
+        return tuples, mass
+
     def result(self) -> Result:
-        clock = self.options.clock
-        order = np.lexsort(self.tuples.T[::-1])
-        plan = SparsePlan(self.problem.shape, self.tuples[order], self.mass[order])
+        problem, clock = self.problem, self.options.clock
+        (tuples, mass), value, error = self._covered(), self.value, self.error
+        if len(mass) > len(self.mass):
+            covered_error = objective.marginal_error(problem, marginals_of(problem, tuples, mass))
+            if covered_error <= self.options.tol:
+                value, error = float(mass @ problem.cost.values(tuples)), covered_error
+            else:
+                tuples, mass = self.tuples, self.mass
+        order = np.lexsort(tuples.T[::-1])
+        plan = SparsePlan(problem.shape, tuples[order], mass[order])
         status = "optimal" if self.closed else clock.stopped_status()
-        value = self.value if self.feasible else math.inf
+        value = value if self.feasible else math.inf
         return Result(
-            value, value, plan, self.potentials, self.lower, self.error, status, "exact", clock.history
+            value, value, plan, self.potentials, self.lower, error, status, "exact", clock.history
         )

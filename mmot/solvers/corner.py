@@ -9,16 +9,21 @@ from mmot.types import Floats, Ints, Vectors
 
 def corner_plan(weights: Vectors, rng: np.random.Generator | None = None) -> tuple[Ints, Floats]:
     """Tuples and shares of a plan with these marginals, on points in order or shuffled."""
-    points = [np.arange(len(a), dtype=float) if rng is None else rng.random(len(a)) for a in weights]
+    points = [
+        np.arange(len(a), dtype=float) if rng is None else rng.random(len(a)) for a in weights
+    ]
     stairs = Staircase(points, weights)
     return stairs.tuples(stairs.atoms), stairs.widths(stairs.atoms)
 
 
-def completion(problem: Problem, marginals: Vectors) -> tuple[Ints, Floats]:
-    """Atoms that fill up a plan whose fixed marginals are nowhere above their weights."""
-    missing = list(problem.weights)
+def completion(problem: Problem, marginals: Vectors | None = None) -> tuple[Ints, Floats]:
+    """Atoms that fill up a plan whose fixed marginals are nowhere above their weights.
+
+    With no plan to fill up, they are a vertex. Axes that are not fixed take their first point.
+    """
+    missing = [np.ones(1)] * len(problem.shape)
     for axis in problem.fixed:
-        missing[axis] = np.maximum(missing[axis] - marginals[axis], 0)
+        missing[axis] = np.maximum(problem.weights[axis] - (marginals[axis] if marginals else 0), 0)
     total = min(float(missing[axis].sum()) for axis in problem.fixed)
     if total == 0:
         return np.empty((0, len(missing)), np.int64), np.empty(0)
@@ -27,7 +32,9 @@ def completion(problem: Problem, marginals: Vectors) -> tuple[Ints, Floats]:
 
 
 def marginals_of(problem: Problem, tuples: Ints, mass: Floats) -> list[Floats]:
-    return [np.bincount(column, mass, n).astype(float) for column, n in zip(tuples.T, problem.shape)]
+    return [
+        np.bincount(column, mass, n).astype(float) for column, n in zip(tuples.T, problem.shape)
+    ]
 
 
 def rounded(problem: Problem, tuples: Ints, mass: Floats) -> tuple[Ints, Floats]:

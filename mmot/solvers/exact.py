@@ -6,26 +6,24 @@ from dataclasses import replace
 import numpy as np
 
 from mmot.blocks import unravel
-from mmot.clock import Clock
 from mmot.costs.base import typical_spread
 from mmot.problem import Options, Problem
 from mmot.result import Result
-from mmot.solvers import smoothing
 from mmot.solvers.certificate import Certificate
-from mmot.solvers.corner import corner_plan, rounded
+from mmot.solvers.corner import completion, rounded
 from mmot.solvers.master import Master
 from mmot.solvers.network import network_simplex
 from mmot.solvers.oracle import Oracle
 from mmot.solvers.pool import Pool
-from mmot.types import EPS, Floats, Ints, Vectors
+from mmot.solvers.smoothing import Smoothing, rough_start
+from mmot.types import EPS, Floats, Vectors
 
-import os
-T = smoothing.T
 WHOLE = 300
 """Cells up to which the working set is simply every tuple."""
-FEW_ROWS = int(T("FEW_ROWS", 60))
+FEW_ROWS = 60
 """Constraints up to which plain column generation is quicker than an entropic start."""
-GROW = 4.0
+BOX = 3.0
+"""The first box for the potentials, relative to the reduced costs that the pool covers."""
 UNPLACED = 1e-11
 """A share of mass that may miss its marginals and still count as rounding."""
 
@@ -40,10 +38,8 @@ def solve_exact(problem: Problem, options: Options) -> Result:
 def require_feasible(problem: Problem, options: Options) -> None:
     """Raise `InfeasibleError` if the fixed marginals admit no plan."""
     firmness = tuple(rho if rho == math.inf else 0.0 for rho in problem.firmness)
-    clock = Clock()
-    clock.deadline = options.clock.deadline
     relaxed = replace(problem, firmness=firmness, reg=None)
-    _Exact(relaxed, Options(1e-9, math.inf, clock), any_plan=True).run()
+    _Exact(relaxed, Options(1e-9, math.inf, options.clock.silent()), any_plan=True).run()
 
 
 class _Exact:
@@ -51,137 +47,124 @@ class _Exact:
         self.problem, self.options, self.any_plan = problem, options, any_plan
         self.pool, self.best = Pool(problem.cost), Certificate(problem, options)
         self.oracle = Oracle(problem, options, self.pool, self.best)
-        self.rows = sum(problem.shape[i] for i in problem.fixed)
-        self.zeros = [np.zeros(n) for n in problem.shape]
-        self.cheapest: float | None = None
+        self.nearest = self.best.tuples, self.best.mass
+        """The latest plan, feasible or not, to round if the solve is cut short."""
+        self._cheapest: float | None = None
+        self._tied = False
 
     def run(self) -> None:
-        problem, options, pool = self.problem, self.options, self.pool
-        f = self._two_marginals()
-        if f is not None and self._done():
+        problem, best = self.problem, self.best
+        start = self._closed_form()
+        if start is not None and self._done():
             return
-        tuples, shares = corner_plan(problem.weights)
-        self._offer(tuples, problem.mass * shares)
-        if self._done():
-            return
-        pool.add(tuples)
-        kept, cells = len(pool), math.prod(problem.shape)
-        pool.add(self.best.tuples)
-        if cells <= WHOLE:
-            pool.add(unravel(np.arange(cells), problem.shape))
-        if f is None and options.potentials is not None:
-            f = [v if rho else z for v, z, rho in zip(options.potentials, self.zeros, problem.firmness)]
-        f, scale = self._first_guess(f)
-        master = Master(problem, pool, options.clock)
-        if cells > WHOLE and self.rows > FEW_ROWS and len(pool) and not options.spent and not self._done():
-            f, scale, mass = smoothing.smooth(problem, options, self.oracle, f, smoothing.FIRST * scale, kept)
-            self._fallback = pool.tuples[mass > 0], mass[mass > 0]
-            master.move(f, T("BOX", 3) * scale)
-            if T("CRASH", 1):
-                master.suggest(np.argsort(-mass)[: self.rows - len(problem.fixed) + 1])
+        if start is not None and best.residual() < 1e-4:
+            # Only the potentials lack digits.
+            self.pool.add(best.tuples)
+            centre, radius = start, 1e3 * (best.value - best.lower) / problem.mass
+            self.oracle.price(centre, radius, self.options.clock.proof_deadline())
         else:
-            self._fallback = self.best.tuples, self.best.mass
-            master.move(f, 3 * scale)
+            tuples, mass = completion(problem)
+            best.offer_plan(tuples, mass)
+            self.pool.add(tuples)
+            if self._done():
+                return
+            centre, radius = self._approach()
+        master = Master(problem, self.pool, self.options.clock, centre, radius)
+        if self._tied and not self.options.spent:
+            master.cross_ties()
         self._finish(master)
         if not self._done():
-            self._offer(*rounded(problem, *self._fallback))
-            self._price_flat()
+            best.offer_plan(*rounded(problem, *self.nearest))
+            self._least_cost()
 
-    def _two_marginals(self) -> list[Floats] | None:
-        problem = self.problem
-        if len(problem.shape) != 2 or len(problem.fixed) != 2 or self.any_plan:
+    def _closed_form(self) -> list[Floats] | None:
+        """Offer the answer for one marginal, or POT's for two, and return its potentials."""
+        problem, clock = self.problem, self.options.clock
+        if len(problem.shape) == 1:
+            tuples, shares = np.arange(problem.shape[0])[:, None], problem.weights[0] / problem.mass
+            f = [problem.cost.values(tuples)]
+            found = (tuples, shares, f) if np.isfinite(f[0]).all() else None
+        elif len(problem.fixed) == len(problem.shape) == 2 and not self.any_plan:
+            found = network_simplex(problem.cost.matrix(), *problem.weights, clock)
+        else:
             return None
-        matrix = problem.cost.matrix()
-        if matrix is None or not (found := network_simplex(matrix, *problem.weights, self.options.clock)):
+        if found is None:
             return None
-        tuples, shares, f = found
-        self._offer(tuples, problem.mass * shares)
-        self.oracle.price(f, 0.0, self.options.clock.proof_deadline())
-        self.options.clock.tick(self.best.residual())
-        return f
+        self.best.offer_plan(found[0], problem.mass * found[1])
+        self.oracle.price(found[2], 0.0, clock.proof_deadline())
+        clock.tick(self.best.residual())
+        return found[2]
 
-    def _first_guess(self, f: Vectors | None) -> tuple[Vectors, float]:
-        """Potentials that are about feasible, and the size of the reduced costs that matter."""
-        pool, warm = self.pool, f is not None
-        f = list(self.zeros if f is None else f)
-        spread = typical_spread(self.problem.cost.sample_values())
-        self.oracle.search(f, math.inf, pool.tuples)
-        reduced = pool.reduced(f)
-        if not warm and T("RAND", 0):
-            rng = np.random.default_rng(0)
-            for _ in range(int(T("RAND", 0))):
-                pool.add(corner_plan(self.problem.weights, rng)[0])
-            reduced = pool.reduced(f)
-        # Raise each point's potential by an equal share of its best tuple's reduced cost.
-        needs = []
-        for axis in self.problem.fixed:
-            lowest = np.full(len(f[axis]), np.inf)
-            np.minimum.at(lowest, pool.tuples[:, axis], reduced)
-            needs.append(lowest[lowest < np.inf])
+    def _approach(self) -> tuple[Vectors, float]:
+        """Fill the pool, and return potentials near the optimum with a guess at how near."""
+        problem, options, pool = self.problem, self.options, self.pool
+        kept, cells, warm = len(pool), math.prod(problem.shape), options.potentials is not None
+        large = cells > WHOLE and problem.rows > FEW_ROWS
+        spread = typical_spread(problem.cost.sample_values())
+        rough = rough_start(problem, options, pool, spread) if large and not warm else None
+        f = problem.zero_where_free(options.potentials or problem.zero_potentials())
+        f = rough[0] if rough else f
+        if cells <= WHOLE:
+            pool.add(unravel(np.arange(cells), problem.shape))
+        else:
+            # Smoothing starves on an oracle that gives only a tuple or two at a time.
+            large &= len(self.oracle.search(f, math.inf, pool.tuples)) > min(problem.rows // 8, 8)
+        reduced, first = pool.reduced(f), problem.fixed[0]
         least = float(reduced.min()) if len(pool) else 0.0
-        f[self.problem.fixed[0]] = f[self.problem.fixed[0]] + least
-        scale = spread or typical_spread(pool.costs) or abs(least) or 1.0
+        f[first] = f[first] + least
+        spread = spread or typical_spread(pool.costs) or abs(least) or 1.0
+        reg = rough[1] if rough else 0.1 * spread
         if warm:
-            scale = min(scale, max(10 * float(np.concatenate(needs).mean() - least), 1e-3 * scale))
-        return f, scale
+            lowest = np.full(problem.shape[first], np.inf)
+            np.minimum.at(lowest, pool.tuples[:, first], reduced - least)
+            reg = min(reg, max(float(lowest.mean()), 1e-4 * spread))
+        if not large or options.spent or self._done():
+            return f, 10 * BOX * reg
+        f, horizon, mass, self._tied = Smoothing(problem, options, self.oracle, kept).run(f, reg)
+        self.nearest = pool.tuples[mass > 0], mass[mass > 0]
+        return f, BOX * horizon
 
-    def _offer(self, tuples: Ints, mass: Floats) -> None:
-        """Offer a plan, with an atom added for each point whose weight was too small to register."""
-        tuples, mass = tuples[mass > 0].astype(np.int64), mass[mass > 0]
-        for axis in self.problem.fixed:
-            weights = self.problem.weights[axis]
-            bare = np.flatnonzero(np.bincount(tuples[:, axis], minlength=len(weights)) == 0)
-            bare = bare[weights[bare] < UNPLACED * self.problem.mass]
-            if len(bare) and len(tuples):
-                hosts = tuples[:: 1 + len(tuples) * len(weights) // 2_000_000]
-                costs = self.problem.cost.fibres(hosts, axis, self.problem.cost.values(hosts))
-                extra = hosts[costs[:, bare].argmin(axis=0)]
-                extra[:, axis] = bare
-                tuples, mass = np.concatenate([tuples, extra]), np.append(mass, weights[bare])
-        self.best.offer_plan(tuples, mass)
-
-    def _price_flat(self) -> float:
-        """A bound on every cost. It proves the plan if that uses the cheapest tuples alone."""
-        if self.cheapest is None:
+    def _least_cost(self) -> float:
+        """Price without potentials. That proves a plan which uses the cheapest tuples alone."""
+        if self._cheapest is None:
             clock = self.options.clock
-            deadline = min(clock.proof_deadline(), clock.now() + 1) if self.oracle.hard else clock.proof_deadline()
-            self.oracle.price(self.zeros, math.inf, deadline)
-            self.cheapest = float(self.pool.costs.min(initial=math.inf))
-        return self.cheapest
+            deadline = min(
+                clock.proof_deadline(), clock.now() + (1 if self.oracle.hard else math.inf)
+            )
+            self.oracle.price(self.problem.zero_potentials(), math.inf, deadline)
+            self._cheapest = float(self.pool.costs.min(initial=math.inf))
+        return self._cheapest
 
     def _done(self) -> bool:
         best = self.best
         if self.any_plan:
             return best.feasible
-        if not best.closed and best.blurred and self.cheapest is None:
-            best.excusable = self.options.tol * (best.value - self.problem.mass * self._price_flat())
+        if not best.closed and best.blurred and self._cheapest is None:
+            best.excusable = self.options.tol * (
+                best.value - self.problem.mass * self._least_cost()
+            )
         return best.closed
 
     def _finish(self, master: Master) -> None:
         """Alternate the restricted program and pricing, moving the box as needed."""
-        problem, options, best, oracle, pool = self.problem, self.options, self.best, self.oracle, self.pool
+        options, best, oracle = self.options, self.best, self.oracle
         refinements, growths, restarted = 0, 0, False
         while not self._done() and not options.spent:
             if best.blurred:
                 if restarted:  # these potentials grew from nothing, so no smaller ones will do
                     best.excusable = math.inf
                     return
-                restarted, flat = True, list(self.zeros)
-                flat[problem.fixed[0]] = flat[problem.fixed[0]] + self._price_flat()
-                master.move(flat, best.value / problem.mass - self._price_flat())
-                best.lower, best.noise = -math.inf, 0.0
+                restarted = True
+                self._restart(master)
             if (solution := master.solve()) is None:
                 return
-            mass, f, unplaced = solution
-            used, radius = pool.tuples[: len(mass)][mass > 0], master.radius
+            tuples, mass, f, unplaced = solution
             if unplaced < 0.05:
-                self._fallback = used, mass[mass > 0]
-            self._offer(used, mass[mass > 0])
-            rounding = 4 * EPS * sum(float(np.abs(v).max()) for v in f)
-            found = self._done() or oracle.improve(f, T("NEAR", 0.1) * radius, max(1e-8 * radius, 0), used)
+                self.nearest = tuples, mass
+            best.offer_plan(tuples, mass)
+            radius, rounding = master.radius, 4 * EPS * sum(float(np.abs(v).max()) for v in f)
+            found = self._done() or oracle.improve(f, 0.05 * radius, 1e-8 * radius, tuples)
             options.clock.tick(best.residual())
-            if smoothing.DEBUG:
-                print(f"{options.clock.history[-1][0]:.3f} LP radius {radius:.2e} unplaced {unplaced:.2e} pool {len(pool)} viol {oracle.bound/radius:.2e} value {best.value:.14g} lower {best.lower:.14g}")
             if found:
                 if oracle.improved:
                     master.move(f, radius)
@@ -192,10 +175,18 @@ class _Exact:
                     oracle.refute(f)
                 if radius > 1e300 or (unplaced <= UNPLACED and growths > 8):
                     return
-                master.move(f, max(radius, rounding) * min(GROW ** (1 + growths // 3), 1e8))
+                master.move(f, max(radius, rounding) * 4.0 ** min(1 + growths // 3, 12))
                 options.clock.proof_abandoned = False
             elif options.clock.proof_abandoned or refinements == 4:
                 return
-            else:
+            else:  # HiGHS sees no better tuple at this scale, so look closer
                 refinements += 1
                 master.move(f, max(1e-3 * radius, 100 * rounding))
+
+    def _restart(self, master: Master) -> None:
+        """Drop potentials so large that their rounding error hides the gap, and begin from flat ones."""
+        problem, best, least = self.problem, self.best, self._least_cost()
+        flat = problem.zero_potentials()
+        flat[problem.fixed[0]] += least
+        master.move(flat, best.value / problem.mass - least)
+        best.lower, best.noise = -math.inf, 0.0

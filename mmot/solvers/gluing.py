@@ -20,18 +20,22 @@ Axes = tuple[int, ...]
 def parts_of(problem: Problem) -> list[tuple[Axes, Problem]] | None:
     """The parts and their axes, or None if the problem is all of a piece."""
     parts = problem.cost.split(problem.fixed) if problem.fixed else None
-    return parts and [
-        (
-            axes,
-            replace(
-                problem,
-                cost=cost,
-                weights=[problem.weights[i] for i in axes],
-                firmness=tuple(problem.firmness[i] for i in axes),
-            ),
-        )
-        for axes, cost in parts
-    ] or None
+    return (
+        parts
+        and [
+            (
+                axes,
+                replace(
+                    problem,
+                    cost=cost,
+                    weights=[problem.weights[i] for i in axes],
+                    firmness=tuple(problem.firmness[i] for i in axes),
+                ),
+            )
+            for axes, cost in parts
+        ]
+        or None
+    )
 
 
 def glued_potentials(problem: Problem, axes: list[Axes], results: list[Result]) -> list[Floats]:
@@ -42,7 +46,9 @@ def glued_potentials(problem: Problem, axes: list[Axes], results: list[Result]) 
     return potentials
 
 
-def glued_result(problem: Problem, options: Options, axes: list[Axes], results: list[Result]) -> Result:
+def glued_result(
+    problem: Problem, options: Options, axes: list[Axes], results: list[Result]
+) -> Result:
     """Values, bounds and potentials of exact parts add up, and so their proofs carry over."""
     plans = [cast(SparsePlan, result.plan) for result in results]
     plan = SparsePlan(problem.shape, *_glue(len(problem.shape), axes, plans))
@@ -51,7 +57,9 @@ def glued_result(problem: Problem, options: Options, axes: list[Axes], results: 
     proved = error <= options.tol and all(result.converged for result in results)
     status = "optimal" if proved else options.clock.stopped_status()
     potentials = glued_potentials(problem, axes, results)
-    return Result(value, value, plan, potentials, bound, error, status, "exact", options.clock.history)
+    return Result(
+        value, value, plan, potentials, bound, error, status, "exact", options.clock.history
+    )
 
 
 def _glue(k: int, axes: list[Axes], plans: list[SparsePlan]) -> tuple[Ints, Floats]:

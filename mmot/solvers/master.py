@@ -8,12 +8,12 @@ from mmot.problem import Problem
 from mmot.solvers.pool import Pool
 from mmot.types import Floats, Ints, Vectors
 
-import os
 SLICE = 0.7
 """Seconds that HiGHS runs at a time, since it holds Ctrl-C back until it returns."""
 PRIMAL, DUAL = 4, 1
 OPTIONS = {
     "output_flag": False,
+    "dual_simplex_cost_perturbation_multiplier": 0.0,
     "presolve": "off",  # it has called feasible problems infeasible
     "solver": "simplex",
     "simplex_scale_strategy": 0,
@@ -30,7 +30,9 @@ class Master:
     reduced costs divided by `radius`, so its tolerances follow the costs that matter.
     """
 
-    def __init__(self, problem: Problem, pool: Pool, clock: Clock) -> None:
+    def __init__(
+        self, problem: Problem, pool: Pool, clock: Clock, centre: Vectors, radius: float
+    ) -> None:
         self.problem, self.pool, self.clock = problem, pool, clock
         sizes = [problem.shape[i] for i in problem.fixed]
         self._starts = np.cumsum([0, *sizes], dtype=np.int32)
@@ -43,9 +45,14 @@ class Master:
         self._strategy = DUAL
         totals = self._scale * np.concatenate([problem.weights[i] for i in problem.fixed])
         none = np.empty(0, np.int32)
-        _check(self._highs.addRows(rows, totals, totals, 0, np.zeros(rows, np.int32), none, np.empty(0)))
+        _check(
+            self._highs.addRows(
+                rows, totals, totals, 0, np.zeros(rows, np.int32), none, np.empty(0)
+            )
+        )
         each_row = np.tile(np.arange(rows, dtype=np.int32), 2)[:, None]
         self._add(np.ones(2 * rows), each_row, np.repeat([1.0, -1.0], rows))
+        self.move(centre, radius)
 
     def _add(self, costs: Floats, rows: Ints, entries: Floats) -> None:
         count, starts = len(costs), np.arange(0, rows.size, rows.shape[1], dtype=np.int32)
@@ -55,36 +62,39 @@ class Master:
     def _costs(self, rows: slice) -> Floats:
         # A tuple that is dearer than missing all its points is never used, however dear.
         largest = 2.0 * len(self._starts)
-        return np.clip(self.pool.reduced(self.centre, rows) / self.radius, -1e9, largest)
+        return np.minimum(self.pool.reduced(self.centre, rows) / self.radius, largest)
 
     def move(self, centre: Vectors, radius: float) -> None:
-        """Move the box."""
-        self.centre, self.radius = centre, radius
+        """Move the box, and widen it if it would hold no potentials that are feasible."""
+        deepest = -float(self.pool.reduced(centre).min(initial=0))
+        self.centre, self.radius = centre, max(radius, 2 * deepest / len(self.problem.fixed))
         if self._columns:
             columns = np.arange(self._columns, dtype=np.int32) + np.int32(2 * self._rows)
-            _check(self._highs.changeColsCost(self._columns, columns, self._costs(slice(self._columns))))
+            _check(
+                self._highs.changeColsCost(
+                    self._columns, columns, self._costs(slice(self._columns))
+                )
+            )
 
     def _catch_up(self) -> None:
         new = slice(self._columns, len(self.pool))
         rows = self.pool.tuples[new][:, self.problem.fixed] + self._starts[:-1]
         if len(rows):
+            if self._costs(new).min() < -0.9 * rows.shape[1]:
+                self.move(self.centre, self.radius)
             self._add(self._costs(new), rows, np.ones(rows.size))
         self._columns = len(self.pool)
 
-    def suggest(self, columns: Ints) -> None:
-        """Start from a basis of these tuples; HiGHS repairs it if they are dependent."""
+    def cross_ties(self) -> None:
+        """Give the interior-point method a turn first: among ties the simplex method wanders."""
         self._catch_up()
-        lower, basic = highspy.HighsBasisStatus.kLower, highspy.HighsBasisStatus.kBasic
-        status = [lower] * (2 * self._rows + self._columns)
-        for column in columns.tolist():
-            status[2 * self._rows + column] = basic
-        basis = highspy.HighsBasis()
-        basis.col_status, basis.row_status, basis.alien = status, [lower] * self._rows, True
-        self._highs.setBasis(basis)
-        self._strategy = int(os.environ.get("STRAT", DUAL))
+        self._highs.setOptionValue("solver", "ipm")
+        self._highs.setOptionValue("time_limit", 2 * SLICE)
+        self._highs.run()
+        self._highs.setOptionValue("solver", "simplex")
 
-    def solve(self) -> tuple[Floats, list[Floats], float] | None:
-        """The mass of each tuple, the potentials and the share of mass that misses.
+    def solve(self) -> tuple[Ints, Floats, list[Floats], float] | None:
+        """The tuples in use, their mass, the potentials and the share of mass that misses.
 
         Returns None if time ran out or HiGHS failed.
         """
@@ -95,7 +105,6 @@ class Master:
             highs.setOptionValue("time_limit", highs.getRunTime() + SLICE)
             highs.run()
             state = highs.getModelStatus()
-            if os.environ.get("DEBUG"): print("   highs", state, highs.getInfo().simplex_iteration_count, round(highs.getRunTime(),4), self._columns)
             if state == states.kOptimal:
                 break
             if self.clock.expired or (state != states.kTimeLimit and retried):
@@ -103,6 +112,8 @@ class Master:
             if state != states.kTimeLimit:
                 highs.clearSolver()
                 self._strategy, retried = DUAL, True
+            # Perturbed costs are slower as a rule, but they end a stall among ties.
+            highs.setOptionValue("dual_simplex_cost_perturbation_multiplier", 1.0)
             self.clock.show()
         self._strategy = PRIMAL
         solution = highs.getSolution()
@@ -111,8 +122,13 @@ class Master:
         f = list(self.centre)
         for axis, first, last in zip(self.problem.fixed, self._starts, self._starts[1:]):
             f[axis] = f[axis] + y[first:last]
-        x /= self._scale
-        return x[2 * self._rows :], f, float(x[: 2 * self._rows].sum()) / self.problem.mass
+        missed, mass = np.split(x / self._scale, [2 * self._rows])
+        return (
+            self.pool.tuples[mass > 0],
+            mass[mass > 0],
+            f,
+            float(missed.sum()) / self.problem.mass,
+        )
 
 
 def _check(status: highspy.HighsStatus) -> None:

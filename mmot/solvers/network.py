@@ -12,9 +12,11 @@ IN_BACKGROUND = 250_000
 
 
 def network_simplex(
-    matrix: Floats, a: Floats, b: Floats, clock: Clock
+    matrix: Floats | None, a: Floats, b: Floats, clock: Clock
 ) -> tuple[Ints, Floats, list[Floats]] | None:
     """Tuples, their shares of the mass, and potentials; None if POT cannot be trusted to try."""
+    if matrix is None:
+        return None
     low, high = float(matrix.min()), float(matrix.max())
     if not 0 < high - low < np.inf:
         return None
@@ -44,4 +46,8 @@ def network_simplex(
     shares = plan[rows, columns]
     real = shares > 1e-13 * np.minimum(a[rows], b[columns])
     f, g = f - a @ f, g + a @ f
-    return np.stack([rows, columns], axis=1)[real], shares[real], [f * (high - low) + low, g * (high - low)]
+    return (
+        np.stack([rows, columns], axis=1)[real],
+        shares[real],
+        [f * (high - low) + low, g * (high - low)],
+    )

@@ -3,9 +3,8 @@
 import math
 
 import numpy as np
-from scipy.linalg import blas, lapack
 
-from mmot.kernels.hessian import Triangle, conjugate_gradients, split_dense
+from mmot.kernels.hessian import Triangle, cholesky_solve, conjugate_gradients, split_dense
 from mmot.types import Floats
 
 DIRECT_LIMIT = 6e10
@@ -17,7 +16,7 @@ def direct_work(sizes: list[int]) -> float:
     largest = max(sizes)
     rest = sum(sizes) - largest
     flops = rest * rest * (largest + rest / 3)
-    return flops / 40 + 4.0 * rest * sum(sizes) if flops < DIRECT_LIMIT else math.inf
+    return flops / 35 + 6.0 * rest * sum(sizes) if flops < DIRECT_LIMIT else math.inf
 
 
 class NewtonSystem:
@@ -46,12 +45,13 @@ class NewtonSystem:
         rest, link = split_dense(lower, block.start, block.stop)
         if not len(rest):
             return right
-        schur = blas.dsyrk(-1.0, link.T, 1.0, rest.T, trans=1, overwrite_c=True)
-        factor, failed = lapack.dpotrf(schur, clean=False, overwrite_a=True)
-        if failed:
+        # All through numpy: scipy's BLAS has threads of its own, and the two pools stall each other.
+        rest -= link @ link.T
+        try:
+            factor = np.linalg.cholesky(rest)
+        except np.linalg.LinAlgError:
             return conjugate_gradients(lower, right, 1e-3, 100)[0]
-        others = np.concatenate([right[: block.start], right[block.stop :]])
-        others = blas.dgemv(-1.0, link.T, right[block], 1.0, others, trans=1)
-        others = lapack.dpotrs(factor, others)[0]
-        own = blas.dgemv(-1.0, link.T, others, 1.0, right[block])
+        others = np.concatenate([right[: block.start], right[block.stop :]]) - link @ right[block]
+        cholesky_solve(factor, others)
+        own = right[block] - others @ link
         return np.concatenate([others[: block.start], own, others[block.start :]])

@@ -94,9 +94,14 @@ class Oracle:
         if not largest > 0:
             return
         y, k = [v / largest for v in direction], len(direction)
-        found = checked_price(self.cost, [v * HUGE for v in y], math.inf, 1, self.clock.proof_deadline())
+        found = checked_price(
+            self.cost, [v * HUGE for v in y], math.inf, 1, self.clock.proof_deadline()
+        )
         self.pool.add(found.indices)
-        mean = sum(float(self.problem.weights[i] @ y[i]) for i in self.problem.fixed) / self.problem.mass
+        mean = (
+            sum(float(self.problem.weights[i] @ y[i]) for i in self.problem.fixed)
+            / self.problem.mass
+        )
         if (excess := mean + found.bound / HUGE) > 64 * k * EPS:
             raise InfeasibleError(
                 "the problem is infeasible: no plan has these marginals without using tuples "

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from mmot import objective
 from mmot.costs.wrappers import WithRest
 from mmot.errors import InfeasibleError
 from mmot.plans.sparse import SparsePlan
@@ -21,16 +22,22 @@ def solve_partial(
     """Solve the larger problem tightly, then certify its real tuples against the caller's."""
     mass, k, clock = problem.mass, len(problem.shape), options.clock
     # No point can send more than the mass, which is also all that a free point needs.
-    caps = [np.minimum(a, mass) if rho else np.full(len(a), mass) for a, rho in zip(problem.weights, problem.firmness)]
+    caps = [
+        np.minimum(a, mass) if rho else np.full(len(a), mass)
+        for a, rho in zip(problem.weights, problem.firmness)
+    ]
     spare = [max(float(a.sum()) - mass, 0.0) for a in caps]
     spare = [rest if rest > 1e-14 * mass else 0.0 for rest in spare]
     weights = [np.append(a, math.fsum(spare[:i] + spare[i + 1 :])) for i, a in enumerate(caps)]
     sample = problem.cost.sample_values()
     cost = WithRest(problem.cost, float(sample.min()) if sample.min() < math.inf else 0.0)
-    start = None if options.potentials is None else [np.append(f, f.max()) for f in options.potentials]
-    tol = max(1e-3 * options.tol * mass / (mass + sum(spare)), 1e-13)
+    start = (
+        None if options.potentials is None else [np.append(f, f.max()) for f in options.potentials]
+    )
+    tol = max(0.1 * options.tol * mass / (mass + sum(spare)), min(options.tol, 2e-11))
+    whole = Problem(cost, weights, (math.inf,) * k)
     try:
-        larger = solve(Problem(cost, weights, (math.inf,) * k), replace(options, tol=tol, potentials=start))
+        larger = solve(whole, replace(options, tol=tol, potentials=start))
     except InfeasibleError:
         raise InfeasibleError(
             f"the problem is infeasible: the tuples that do not cost +inf cannot carry mass={mass:g}"
@@ -43,11 +50,16 @@ def solve_partial(
         real = cost.real(larger.plan.indices)
         best.offer_plan(larger.plan.indices[real], larger.plan.mass[real])
     # A free axis gives up its potentials; what each tuple is sure to get from it goes to the rest.
-    f = [v[:-1] if rho else np.zeros(len(v) - 1) for v, rho in zip(larger.potentials, problem.firmness)]
+    f = [
+        v[:-1] if rho else np.zeros(len(v) - 1)
+        for v, rho in zip(larger.potentials, problem.firmness)
+    ]
     if larger.lower_bound > -math.inf:
         least = 0.0
         if len(problem.fixed) < k:
             least = checked_price(problem.cost, f, math.inf, 1, clock.proof_deadline()).bound
         best.offer_bound(f, least)
-    best.excusable = math.inf if larger.converged else 0.0
+    if larger.converged:
+        best.noise += objective.least_pairing(whole, larger.potentials)[1]
+        best.excusable = math.inf
     return best.result()

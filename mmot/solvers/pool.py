@@ -12,7 +12,9 @@ from mmot.types import Floats, Ints, Vectors
 
 @cache
 def _multipliers(k: int) -> np.ndarray:
-    return np.random.default_rng(k).integers(2**63, size=k, dtype=np.uint64) * np.uint64(2) + np.uint64(1)
+    return np.random.default_rng(k).integers(2**63, size=k, dtype=np.uint64) * np.uint64(
+        2
+    ) + np.uint64(1)
 
 
 class Pool:

@@ -43,7 +43,9 @@ def _solve_whole_or_parts(problem: Problem, options: Options) -> Result:
         return (solve_exact if problem.reg is None else solve_entropic)(problem, options)
     results = []
     # Errors add up along the parts, so each gets its share of the tolerance.
-    each = replace(options, tol=max(options.tol / len(parts), min(options.tol, 1e-11)), potentials=None)
+    each = replace(
+        options, tol=max(options.tol / len(parts), min(options.tol, 1e-11)), potentials=None
+    )
     for axes, part in parts:
         try:
             results.append(_solve_whole_or_parts(part, each))
@@ -77,7 +79,9 @@ def _with_offset(problem: Problem, options: Options, offset: float) -> Result:
 
 def _without_empty_points(problem: Problem, options: Options, keep: list[Ints]) -> Result:
     cost = problem.cost.take(keep) or Restricted(problem.cost, keep)
-    smaller = replace(problem, cost=cost, weights=[a[rows] for a, rows in zip(problem.weights, keep)])
+    smaller = replace(
+        problem, cost=cost, weights=[a[rows] for a, rows in zip(problem.weights, keep)]
+    )
     start = options.potentials and [f[rows] for f, rows in zip(options.potentials, keep)]
     try:
         result = solve_reduced(smaller, replace(options, potentials=start))

@@ -2,7 +2,8 @@
 
 Pricing at the potentials of a linear program finds poor tuples, since those potentials jump
 from corner to corner. Entropic potentials lie in the middle of the good ones, so a few rounds
-gather nearly all the tuples that the optimum needs, and their masses point to its basis.
+gather nearly all the tuples that the optimum needs, and leave the simplex method little to do.
+Nothing here bears on the proof; the constants only trade one phase's time against the other's.
 """
 
 import math
@@ -10,88 +11,131 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mmot.costs.base import typical_spread
 from mmot.gibbs.sparse import SparseGibbs
+from mmot.kernels.draws import invert_cdf
 from mmot.problem import Options, Problem
+from mmot.solvers.annealing import Annealing
 from mmot.solvers.ascent import Ascent
 from mmot.solvers.oracle import Oracle
 from mmot.solvers.pool import Pool
 from mmot.types import EPS, Floats, Vectors
 
-import os
-T = lambda n, d: float(os.environ.get(n, d))
-FALL = T("FALL", 2.0)
-REACH = T("REACH", 6.0)
-"""Tuples join the working set below this reduced cost, in units of `reg`."""
-DROP = T("DROP", 12.0)
-"""And leave it above this one."""
-TOL = T("TOL", 0.02)
-STEPS = int(T("STEPS", 3))
-ROUNDS = int(T("ROUNDS", 8))
-"""The most rounds of pricing at one `reg`."""
-MISS = T("MISS", 0.5)
-SETTLED = T("SETTLED", 0.1)
-FIRST = T("FIRST", 0.1)
-DEBUG = T("DEBUG", 0)
+FALL = 2.0
+"""The ratio of one `reg` to the next."""
+REACH = 6.0
+"""Tuples join the pool below a reduced cost, the horizon, of at least this many times `reg`."""
+KEPT_PER_ROW = 6
+"""The horizon stops falling with `reg` once the pool is this small: Newton steps need the rest."""
+DRAWS_PER_ROW = 8
+STEPS, ROUNDS = 3, 20
+"""The most Newton steps between pricings, and pricings at one `reg`."""
+LOOSE, TIGHT = 0.005, 1e-3
+"""The marginal error that is sought at first, and at last."""
 
 
 class Smoothed(NamedTuple):
     potentials: list[Floats]
-    reg: float
+    horizon: float
     mass: Floats
     """For each tuple of the pool."""
+    tied: bool
+    """Whether far more tuples look optimal than a vertex can hold."""
 
 
-def _capacities(problem: Problem, pool: Pool) -> Floats:
-    """The log of the most mass that each tuple can hold.
+def rough_start(
+    problem: Problem, options: Options, pool: Pool, spread: float
+) -> tuple[list[Floats], float] | None:
+    """Potentials from a loose entropic solve on all tuples, and a `reg` to go on with.
 
-    With this reference measure, potentials that meet the marginals are feasible on the pool.
+    Draws from that plan join the pool. Without them, a pool for many marginals holds too few
+    plans to keep its own potentials near the true ones.
     """
-    least = np.full(len(pool), np.inf)
-    for axis in problem.fixed:
-        np.minimum(least, problem.weights[axis][pool.tuples[:, axis]], out=least)
-    return np.log(least)
+    reg, k = problem.cost.rough_reg(spread) if spread else None, len(problem.shape)
+    if not reg:
+        return None
+    annealing = Annealing(
+        problem, Options(0.03, 200, options.clock.silent()), problem.cost.rough_gibbs
+    )
+    if not annealing.run(reg, spread):
+        return None
+    if k > 3:
+        first, count = problem.fixed[0], DRAWS_PER_ROW * problem.rows
+        points = invert_cdf(problem.weights[first], (np.arange(count) + 0.5) / count)
+        ascent, u = annealing.ascent, np.random.default_rng(0).random(count)
+        pool.add(ascent.gibbs.draw(ascent.point.h, first, points, u))
+    # The reduced costs of the draws spread more widely the more axes there are.
+    return annealing.potentials(), reg * max(1, k / 4)
 
 
-def smooth(problem: Problem, options: Options, oracle: Oracle, f: Vectors, reg: float, kept: int) -> Smoothed:
-    """Lower `reg` until the plan's entropy stops falling. The first `kept` tuples stay."""
-    pool, ascent = oracle.pool, Ascent(problem)
-    ascent.newton, zeros = True, [np.zeros(n) for n in problem.shape]
-    floor, rounds = 1e-9 * reg, 0
-    earlier, entropy = None, math.inf
-    f = list(f)
-    while True:
-        capacities = _capacities(problem, pool)
-        gibbs = SparseGibbs(problem.shape, pool.tuples, capacities - pool.reduced(f) / reg, reg)
-        ascent.radius = min(ascent.radius, 4.0)
-        ascent.start(gibbs, zeros)
-        steps = 0
+class Smoothing:
+    """Alternates Newton steps on the pool with pricing. The first `kept` tuples always stay."""
+
+    def __init__(self, problem: Problem, options: Options, oracle: Oracle, kept: int) -> None:
+        self.problem, self.options, self.oracle, self.kept = problem, options, oracle, kept
+        self.pool, self.ascent = oracle.pool, Ascent(problem)
+        self.ascent.newton = True
+
+    def run(self, f: Vectors, reg: float) -> Smoothed:
+        problem, options, pool = self.problem, self.options, self.pool
+        floor, rounds, horizon = 1e-9 * reg, 0, REACH * reg
+        deepest = 15 + problem.rows / 60  # simplex steps get dearer with size
+        earlier: Vectors | None = None
+        earlier_slack = math.inf
+        while True:
+            tol = max(TIGHT, LOOSE * REACH * reg / horizon)
+            f, slack, mass = self._balance(f, reg, horizon * 2 ** min(rounds, 8), tol)
+            mean_slack = float(np.average(slack, weights=mass))
+            cost_range = np.average(np.abs(pool.costs - pool.costs[mass.argmax()]), weights=mass)
+            new = self.oracle.search(f, horizon, pool.tuples[slack < 4]) / reg
+            options.clock.tick(self.oracle.best.residual())
+            mass, slack = np.append(mass, np.zeros(len(new))), np.append(slack, new)
+            violation, rounds = -new.min(initial=0), rounds + 1
+            missed = float(np.exp(np.minimum(-new, 0)).sum()) * len(problem.fixed) / problem.rows
+            ready = (violation < 2 or missed < 0.5) and self.ascent.error() < 1.5 * tol
+            tiny = reg < max(floor, 1e3 * EPS * sum(float(np.abs(v).max()) for v in f))
+            flat = mean_slack - slack.min() < 0.8 or cost_range < 0.02 * reg
+            flat |= abs(mean_slack - earlier_slack) < 0.01 and missed < 0.01
+            settled = tiny or flat or horizon > deepest * reg
+            if (
+                options.spent
+                or self.oracle.best.closed
+                or (settled and (ready or rounds >= ROUNDS))
+            ):
+                return Smoothed(list(f), horizon, mass, (tiny or flat) and mean_slack > 2)
+            if ready or rounds >= ROUNDS:
+                wanted = KEPT_PER_ROW * problem.rows
+                if wanted < len(slack):
+                    horizon = min(horizon, reg * np.partition(slack, wanted)[wanted])
+                horizon = max(horizon, REACH * reg / FALL)
+                pool.keep((slack < 1.5 * horizon / reg) | (np.arange(len(pool)) < self.kept))
+                before, earlier, rounds, reg = earlier, f, 0, reg / FALL
+                earlier_slack = mean_slack
+                if before is not None and violation < 3:
+                    f = [a + (a - b) / FALL for a, b in zip(f, before)]
+
+    def _balance(
+        self, f: Vectors, reg: float, reach: float, tol: float
+    ) -> tuple[list[Floats], Floats, Floats]:
+        """Better potentials, then each tuple's reduced cost in units of `reg`, and its mass.
+
+        The reference measure of a tuple is the most mass that it can hold, so potentials that
+        meet the marginals are feasible on the pool, however uneven the weights.
+        """
+        problem, pool, ascent = self.problem, self.pool, self.ascent
+        room = np.full(len(pool), np.inf)
+        for axis in problem.fixed:
+            np.minimum(room, ascent.log_weights[axis][pool.tuples[:, axis]], out=room)
+        gibbs = SparseGibbs(problem.shape, pool.tuples, room - pool.reduced(f) / reg, reg)
+        ascent.max_radius = reach / reg  # the pool knows nothing of what lies further
+        ascent.radius = min(ascent.radius, ascent.max_radius)
+        ascent.start(gibbs, problem.zero_potentials())
         for _ in range(STEPS):
-            if ascent.error() < TOL or options.clock.expired:
+            if ascent.error() <= tol or self.options.clock.expired:
                 break
-            ascent.step(TOL)
-            steps += 1
-        f = [v + reg * h for v, h in zip(f, ascent.point.h)]
+            ascent.step(tol)
+        moved = [v + reg * step for v, step in zip(f, ascent.point.h)]
         for axis, dead in ascent.dead.items():
-            f[axis] = f[axis] + REACH * reg * dead
-        error, slack = ascent.error(), capacities - gibbs.logs(ascent.point.h)
-        mass = np.exp(capacities - slack)
-        new = oracle.search(f, REACH * reg, pool.tuples[slack < 4])
-        options.clock.tick(oracle.best.residual())
-        rounds += 1
-        missed = float(np.exp(np.minimum(-new / reg, 0)).sum()) / sum(ascent._sizes) * len(ascent._sizes)
-        now = float(mass @ slack) / problem.mass
-        if DEBUG:
-            print(f"{options.clock.history[-1][0]:.3f} reg {reg:.2e} pool {len(pool)} new {len(new)} steps {steps} err {error:.3f} viol {-new.min(initial=0)/reg:.2f} missed {missed:.3f} H {now:.3f} rad {ascent.radius:.1f} lower {oracle.best.lower:.10g}")
-        ready = (missed < MISS and error < 3 * TOL) or rounds >= ROUNDS
-        tiny = reg < floor or reg < 1e3 * EPS * sum(float(np.abs(v).max()) for v in f)
-        mass = np.append(mass, np.zeros(len(new)))
-        if options.spent or oracle.best.closed or (ready and (abs(entropy - now) < SETTLED and now < 2.5 or abs(entropy - now) < 0.01 * SETTLED or tiny)):
-            return Smoothed(f, reg, mass)
-        wanted = np.append(slack, new / reg) < (DROP / FALL if ready else DROP)
-        wanted[:kept] = True
-        pool.keep(wanted)
-        if ready:
-            trend = zeros if earlier is None else [(a - b) / FALL for a, b in zip(f, earlier)]
-            earlier, entropy, rounds, reg = f, now, 0, reg / FALL
-            f = [a + T("EXTRA", 1) * b for a, b in zip(f, trend)]
+            moved[axis] += reach * dead
+        ascent.error()
+        logs = gibbs.logs(ascent.point.h)
+        return moved, room - logs, np.exp(logs)

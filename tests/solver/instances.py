@@ -85,7 +85,9 @@ def pairwise(rng, shape):
 
 def barycenter(rng, shape):
     points = random_points(rng, shape, rng.choice([1, 2, 2, 3, 5, 9]))
-    w = [np.ones(len(shape)), rng.random(len(shape)), rng.integers(0, 3, len(shape))][rng.integers(3)]
+    w = [np.ones(len(shape)), rng.random(len(shape)), rng.integers(0, 3, len(shape))][
+        rng.integers(3)
+    ]
     w[0] += not w.any()
     return mmot.BarycenterCost(points, w), reference.barycenter_tensor(points, w)
 
@@ -120,7 +122,9 @@ KINDS = [dense, pairwise, barycenter, function, own]
 
 def instance(kind, seed):
     rng = np.random.default_rng([seed, KINDS.index(kind)])
-    shape = random_shape(rng, 600 if kind is own else rng.choice([200, 3000, 30000], p=[0.3, 0.6, 0.1]))
+    shape = random_shape(
+        rng, 600 if kind is own else rng.choice([200, 3000, 30000], p=[0.3, 0.6, 0.1])
+    )
     cost, tensor = kind(rng, shape)
     return rng, cost, tensor, random_weights(rng, shape)
 

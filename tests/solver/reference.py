@@ -28,14 +28,21 @@ def full_lp(tensor, weights, free=(), mass=None):
     axes = [i for i in range(tensor.ndim) if i not in free]
     ones, columns = np.ones(len(tuples)), np.arange(len(tuples))
     rows = sparse.vstack(
-        [sparse.csr_array((ones, (tuples[:, i], columns)), (tensor.shape[i], len(ones))) for i in axes]
+        [
+            sparse.csr_array((ones, (tuples[:, i], columns)), (tensor.shape[i], len(ones)))
+            for i in axes
+        ]
     )
     totals = np.concatenate([weights[i] for i in axes])
     if mass is None:
         constraints = {"A_eq": rows, "b_eq": totals}
     else:
         constraints = {"A_ub": rows, "b_ub": totals, "A_eq": ones[None], "b_eq": [mass]}
-    options = {"presolve": False, "primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+    options = {
+        "presolve": False,
+        "primal_feasibility_tolerance": 1e-10,
+        "dual_feasibility_tolerance": 1e-10,
+    }
     found = linprog(tensor[tuple(tuples.T)], **constraints, method="highs-ds", options=options)
     assert found.status in (0, 2), found.message
     return found.fun if found.status == 0 else None
@@ -43,7 +50,9 @@ def full_lp(tensor, weights, free=(), mass=None):
 
 def gibbs_plan(tensor, weights, potentials, reg):
     with np.errstate(divide="ignore"):
-        return np.exp(outer_sum([np.log(a) + f / reg for a, f in zip(weights, potentials)]) - tensor / reg)
+        return np.exp(
+            outer_sum([np.log(a) + f / reg for a, f in zip(weights, potentials)]) - tensor / reg
+        )
 
 
 def plain_sinkhorn(tensor, weights, reg, sweeps=2000):
@@ -94,7 +103,9 @@ def assert_proved(result, tensor, weights, free=(), scale=None):
     assert abs(value - result.value) <= 1e-11 * scale * total
     assert abs(value - dual) <= 2e-9 * scale * total
     assert result.lower_bound <= result.value
-    assert len(result.plan.mass) <= sum(tensor.shape[i] for i in fixed) - len(fixed) + 1 + tiny(weights)
+    assert len(result.plan.mass) <= sum(tensor.shape[i] for i in fixed) - len(fixed) + 1 + tiny(
+        weights
+    )
 
 
 def tiny(weights):

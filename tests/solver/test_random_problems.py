@@ -34,7 +34,9 @@ def test_exact_matches_the_full_lp(kind, seed, route):
         return
     result = mmot.solve(cost, weights, free=free, method=rng.choice(["auto", "exact"]))
     reference.assert_proved(result, tensor, weights, free)
-    assert result.value == pytest.approx(expected, abs=1e-8 * np.abs(tensor[tensor < np.inf]).max() + 1e-15)
+    assert result.value == pytest.approx(
+        expected, abs=1e-8 * np.abs(tensor[tensor < np.inf]).max() + 1e-15
+    )
     found = mmot.verify(cost, weights, result.plan, result.potentials, free=free)
     assert found.feasible
     assert found.gap <= 1e-8 * (1 + abs(expected))
@@ -67,7 +69,10 @@ def entropic_instance(kind, seed):
     rng, cost, tensor, weights = instance(kind, seed)
     free, k = random_free(rng, tensor.ndim), tensor.ndim
     total = rng.choice([1, 1, 40.0])
-    weights = [np.full(n, 1 / n) if i in free else total * weights[i] for i, n in zip(range(k), tensor.shape)]
+    weights = [
+        np.full(n, 1 / n) if i in free else total * weights[i]
+        for i, n in zip(range(k), tensor.shape)
+    ]
     spread = np.std(tensor[tensor < np.inf].tolist() or 1)
     return rng, cost, tensor, weights, free, spread if spread > 1e-6 else 1.0
 
@@ -89,10 +94,16 @@ def test_entropic_meets_the_optimality_conditions(kind, seed, route):
     assert result.status == "converged"
     assert reference.marginal_error(plan, weights, free) <= 1.05e-6
     assert np.abs(result.plan.to_dense() - plan).sum() <= 1e-7 * total
-    assert result.value == pytest.approx(reference.entropic_value(tensor, weights, plan, reg), abs=1e-7 * scale * total)
-    assert result.value_linear == pytest.approx(plan[plan > 0] @ tensor[plan > 0], abs=1e-7 * scale * total)
+    assert result.value == pytest.approx(
+        reference.entropic_value(tensor, weights, plan, reg), abs=1e-7 * scale * total
+    )
+    assert result.value_linear == pytest.approx(
+        plan[plan > 0] @ tensor[plan > 0], abs=1e-7 * scale * total
+    )
     assert 0 <= result.gap <= 1e-4 * scale * total
-    found = mmot.verify(cost, weights, result.plan, result.potentials, reg=reg, free=free, tol=1.05e-6)
+    found = mmot.verify(
+        cost, weights, result.plan, result.potentials, reg=reg, free=free, tol=1.05e-6
+    )
     assert found.gap <= 1e-4 * scale * total
     assert found.lower_bound == pytest.approx(result.value, abs=1e-4 * scale * total)
 
@@ -102,7 +113,10 @@ def test_entropic_meets_the_optimality_conditions(kind, seed, route):
 def test_unbalanced_meets_the_optimality_conditions(kind, seed, route):
     route(seed)
     rng, cost, tensor, weights, free, spread = entropic_instance(kind, seed)
-    reg, scale = spread * 10 ** rng.uniform(-3, 1), np.abs(tensor[tensor < np.inf]).max(initial=1e-3)
+    reg, scale = (
+        spread * 10 ** rng.uniform(-3, 1),
+        np.abs(tensor[tensor < np.inf]).max(initial=1e-3),
+    )
     firmness = scale * 10 ** rng.uniform(-1, 3, tensor.ndim)
     weights = [a if i in free else a * rng.uniform(0.5, 2) for i, a in enumerate(weights)]
     if np.isfinite(tensor).all() and rng.random() < 0.3:
@@ -115,7 +129,9 @@ def test_unbalanced_meets_the_optimality_conditions(kind, seed, route):
         target = weights[axis] * np.exp(-result.potentials[axis] / firmness[axis])
         marginal = plan.sum(reference.others(axis, tensor.ndim))
         assert np.abs(marginal - target).sum() <= 1.1e-6 * plan.sum() + 1e-300
-    found = mmot.verify(cost, weights, plan, result.potentials, reg=reg, free=free, unbalanced=firmness, tol=2e-6)
+    found = mmot.verify(
+        cost, weights, plan, result.potentials, reg=reg, free=free, unbalanced=firmness, tol=2e-6
+    )
     assert found.value == pytest.approx(result.value, rel=1e-7, abs=1e-7 * scale)
     assert found.gap <= 1e-4 * (abs(result.value) + scale)
 
@@ -136,9 +152,13 @@ def test_pricing_matches_brute_force(kind, seed, route):
     rounding = 1e-13 * (scale + sum(np.abs(v).max() for v in f)) + 1e-28
     for margin in (math.inf, 0.1 * scale, 1e-6 * scale, -0.1 * scale):
         threshold = reduced.min() + margin
-        found, bound = cost.price(f, threshold=threshold, limit=int(rng.choice([1, 500])), deadline=math.inf)
+        found, bound = cost.price(
+            f, threshold=threshold, limit=int(rng.choice([1, 500])), deadline=math.inf
+        )
         assert min(threshold, reduced.min()) - rounding <= bound <= reduced.min() + rounding
         if margin > 10 * rounding:
             assert reduced[tuple(np.transpose(found))].min() <= reduced.min() + rounding
-    assert cost.price(f, threshold=math.inf, limit=1, deadline=0.0).bound <= reduced.min() + rounding
+    assert (
+        cost.price(f, threshold=math.inf, limit=1, deadline=0.0).bound <= reduced.min() + rounding
+    )
     np.testing.assert_allclose(cost.to_dense(), tensor, rtol=1e-12, atol=1e-14 * scale + 1e-22)

@@ -1,0 +1,96 @@
+"""Ascent on the entropic dual at falling `reg`."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from mmot.errors import InfeasibleError
+from mmot.gibbs.base import Gibbs
+from mmot.problem import Options, Problem
+from mmot.solvers.ascent import Ascent
+from mmot.types import Floats, Vectors
+
+import os
+
+T = lambda n, d: float(os.environ.get(n, d))
+FALL = T("EFALL", 4.0)
+"""The ratio of one `reg` to the next."""
+FIRST = T("EFIRST", 0.1)
+"""The first `reg` is at most this share of the costs' spread."""
+LONGEST_FALL = 1e8
+"""Starting higher than this many times `reg` would leave potentials too large to resolve it."""
+STAGE_TOL = T("ETOL", 0.03)
+SUSPICIOUS = 25
+"""Iterations at one `reg` after which the problem may well have no feasible plan."""
+PATIENCE = 40
+"""Iterations that may pass with no gain above rounding error."""
+
+
+class Annealing:
+    """Drives an `Ascent` through the measures `gibbs(reg)`. Calls `suspect` if that is slow."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        options: Options,
+        gibbs: Callable[[float], Gibbs],
+        suspect: Callable[[], None] | None = None,
+    ) -> None:
+        self.problem, self.options, self.ascent = problem, options, Ascent(problem)
+        self._gibbs, self._suspect = gibbs, suspect
+
+    def run(self, reg: float, spread: float) -> bool:
+        """Solve at `reg`, for costs of this `spread`, and say whether the tolerance was met."""
+        problem, start = self.problem, self.options.potentials
+        f = problem.zero_potentials()
+        if start is not None:
+            f = problem.zero_where_free(start)
+            self._begin(reg, f)
+            self.options.clock.tick(self.ascent.error())
+        if start is None or self.ascent.error() > 0.3:
+            self._begin(reg, self._descend(f, reg, min(FIRST * spread / reg, LONGEST_FALL)))
+        return self._climb(self.options.tol)
+
+    def potentials(self) -> list[Floats]:
+        ascent = self.ascent
+        return [
+            ascent.gibbs.reg * (v - logs) for v, logs in zip(ascent.point.h, ascent.log_weights)
+        ]
+
+    def _descend(self, f: list[Floats], reg: float, ratio: float) -> list[Floats]:
+        """Potentials to start from, extrapolated from those at up to `ratio` times `reg`."""
+        before = None
+        for stage in range(int(math.log(max(ratio, 1), FALL)), 0, -1):
+            if self.options.spent:
+                break
+            self._begin(reg * FALL**stage, f)
+            self._climb(max(STAGE_TOL, self.options.tol))
+            f = now = self.potentials()
+            if before is not None:
+                f = [a + (a - b) / FALL for a, b in zip(now, before)]
+            before = now
+        return f
+
+    def _begin(self, reg: float, f: Vectors) -> None:
+        ascent = self.ascent
+        ascent.start(self._gibbs(reg), [v / reg + logs for v, logs in zip(f, ascent.log_weights)])
+        for axis in self.problem.fixed:
+            if axis in ascent.dead:
+                raise InfeasibleError.at_point(axis, int(np.argmax(ascent.dead[axis])))
+
+    def _climb(self, tol: float) -> bool:
+        """Iterate at the current `reg`, and say whether `tol` was met."""
+        ascent, options = self.ascent, self.options
+        best, idle, steps, error = math.inf, 0, 0, ascent.error(tol)
+        while not error <= tol:
+            best, idle = (error, 0) if error < 0.9 * best else (best, idle + (not ascent.gained))
+            if self._suspect and (steps == SUSPICIOUS or idle > PATIENCE):
+                self._suspect()
+                self._suspect = None
+            if options.spent or idle > PATIENCE:
+                return ascent.error() <= tol
+            ascent.step(tol)
+            steps, error = steps + 1, ascent.error(tol)
+            options.clock.tick(error)
+        return True
