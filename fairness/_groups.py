@@ -20,6 +20,8 @@ _FEW_ROWS = 32
 
 def library(value: Any) -> str:
     """Which data frame library `value` comes from, without importing any."""
+    if value is None or type(value) in (np.ndarray, list):
+        return ""
     for name in ("pandas", "polars"):
         module = sys.modules.get(name)
         if module is not None and isinstance(value, module.Series | module.DataFrame):

@@ -64,9 +64,8 @@ def as_floats(values: Any, name: str, noun: str) -> np.ndarray:
         raise ValueError(f"{name} must be real numbers: {error}") from None
     if isinstance(values, np.ma.MaskedArray):
         array = np.where(np.ma.getmaskarray(values), np.nan, array)
-    finite = np.isfinite(array)
-    if not finite.all():
-        place = np.argwhere(~np.atleast_1d(finite))[0]
+    if not (math.isfinite(array.item()) if array.size == 1 else np.isfinite(array).all()):
+        place = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0]
         fault = "missing (NaN)" if np.isnan(np.atleast_1d(array)[tuple(place)]) else "infinite"
         raise ValueError(f"{fault} {noun} at row {place[0]} of {name}")
     return array

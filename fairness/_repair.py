@@ -13,7 +13,7 @@ from fairness._groups import Label
 from fairness._hashing import row_uniforms, spread
 from fairness._inputs import Rows, as_floats, as_number
 from fairness._rules import Law, Parity, Rule, Shift, mean_targets, squares
-from fairness._table import THREADED_ROWS, Table, Ties
+from fairness._table import Table, Ties, worth_threads
 from fairness._vectors import Joint, couple, nearest_vectors, search_tree
 from mmot.bands import Moves
 from mmot.compiled import thread_map
@@ -125,7 +125,7 @@ class Repair:
             x = rows.scores[members] if reads_scores else _NONE
             _store(out, members, self._draw(group, index, u, x))
 
-        thread_map(fill, range(len(ties)), large=len(out) > THREADED_ROWS)
+        thread_map(fill, range(len(ties)), large=worth_threads(len(out), len(ties)))
         return out
 
     def law(self, rows: Rows) -> Law:
@@ -185,7 +185,7 @@ class Repair:
             index, x, members = self._locate(groups[code], scores.take(members, axis=0), members)
             _store(out, members, outcome(groups[code], index, x, members))
 
-        thread_map(fill, range(len(groups)), large=len(out) > THREADED_ROWS)
+        thread_map(fill, range(len(groups)), large=worth_threads(len(out), len(groups)))
         return out
 
     def _locate(

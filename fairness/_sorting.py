@@ -3,8 +3,9 @@
 import numpy as np
 
 from mmot.compiled import jit
+from mmot.sorting import argsort
 
-# Below this size a binary search stays in cache and numpy's argsort is as quick as packing.
+# Below this size a binary search stays in cache.
 _SMALL = 2048
 
 
@@ -54,49 +55,18 @@ def bucket_values(codes: np.ndarray, starts: np.ndarray, values: np.ndarray) -> 
 
 
 @jit
-def _pack(bits: np.ndarray, width: int) -> np.ndarray:
-    """Integers that sort as the floats do, with the position in their lowest `width` bits."""
-    keys = np.empty(bits.size, np.int64)
-    for i in range(bits.size):
-        ordered = bits[i] ^ ((bits[i] >> 63) & 0x7FFFFFFFFFFFFFFF)
-        keys[i] = (ordered >> width << width) | i
-    return keys
-
-
-@jit
-def _unpack(keys: np.ndarray, width: int, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Gather by sorted keys, which become the rows; an insertion sort settles the bits lost.
-
-    Returns the sorted values, or nothing if too many differ in those bits alone.
-    """
+def _gather(order: np.ndarray, values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """``values[order]``, while `order` itself becomes ``rows[order]``."""
     out = np.empty(values.size)
-    for i in range(keys.size):
-        position = keys[i] & ((1 << width) - 1)
-        out[i], keys[i] = values[position], rows[position]
-    moves = 0
-    for i in range(1, keys.size):
-        j = i
-        while j > 0 and out[j - 1] > out[j]:
-            out[j - 1], out[j] = out[j], out[j - 1]
-            keys[j - 1], keys[j] = keys[j], keys[j - 1]
-            j -= 1
-        moves += i - j
-        if moves > 4 * keys.size:
-            return out[:0]
+    for i in range(order.size):
+        out[i], order[i] = values[order[i]], rows[order[i]]
     return out
 
 
 def sort_with(values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Sort `values` and carry `rows` along, by a plain sort: argsort costs several times more."""
-    if values.size > _SMALL:
-        width = values.size.bit_length()
-        keys = _pack(values.view(np.int64), width)
-        keys.sort()
-        ordered = _unpack(keys, width, values, rows)
-        if ordered.size:
-            return ordered, keys
-    order = np.argsort(values, kind="stable" if values.size <= _SMALL else None)
-    return values[order], rows[order]
+    """Sort `values` and carry `rows` along."""
+    order = argsort(values)
+    return _gather(order, values, rows), order
 
 
 @jit
@@ -125,14 +95,16 @@ def _closer(atoms: np.ndarray, low: int, score: float) -> int:
 @jit
 def nearest(atoms: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """The index of the sorted atom nearest to each score; of two, the lower."""
-    index = np.empty(scores.size, np.int64)
-    for i in range(scores.size):
-        low, size = 0, atoms.size
+    index = np.zeros(scores.size, np.int64)
+    for first in range(0, scores.size, 256):  # searches in step do not wait for each other
+        low, some, size = index[first : first + 256], scores[first : first + 256], atoms.size
         while size > 1:
             half = size >> 1
-            low += half * (atoms[low + half] <= scores[i])
+            for i in range(some.size):
+                low[i] += half * (atoms[low[i] + half] <= some[i])
             size -= half
-        index[i] = _closer(atoms, low, scores[i])
+        for i in range(some.size):
+            low[i] = _closer(atoms, low[i], some[i])
     return index
 
 

@@ -13,8 +13,12 @@ from fairness._hashing import factorize
 from fairness._inputs import Rows, read_rows
 from mmot.compiled import thread_map
 
-THREADED_ROWS = 50_000
 _FEW_SCORES = 1 << 14
+
+
+def worth_threads(rows: int, groups: int) -> bool:
+    """Many small groups spend their time in Python, where threads only get in each other's way."""
+    return rows > max(50_000, 5_000 * groups)
 
 
 class Ties(NamedTuple):
@@ -165,7 +169,9 @@ def _by_sorting(rows: Rows, ranked: bool) -> list[_Entry]:
             values.sort()
         return *_sorting.runs(values), members
 
-    return thread_map(entry, range(len(rows.labels)), large=len(scores) > THREADED_ROWS)
+    return thread_map(
+        entry, range(len(rows.labels)), large=worth_threads(len(scores), len(rows.labels))
+    )
 
 
 def _distinct_vectors(vectors: np.ndarray, members: np.ndarray) -> _Entry:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mmot import checks
 from mmot._solve import solve
-from mmot.blocks import unravel
+from mmot.blocks import merged, sums_by, unravel
 from mmot.costs.barycenter import BarycenterCost
 from mmot.costs.pairwise import PairwiseCost
 from mmot.kernels.line import range_sums, sum_tree
@@ -66,9 +66,7 @@ class Barycenter:
             dense = plan.to_dense().ravel()
             cells = np.flatnonzero(dense)
             tuples, mass = unravel(cells, plan.shape), dense[cells]
-        centres = self._locate(tuples)
-        points, atom = np.unique(centres, axis=0 if centres.ndim > 1 else None, return_inverse=True)
-        return points, np.bincount(atom.ravel(), mass)
+        return merged(self._locate(tuples), mass)
 
     def conditional(self, axis: int, index: int) -> tuple[Floats, Floats]:
         """The barycenter points that one input point is sent to, and their probabilities."""
@@ -115,7 +113,7 @@ class Barycenter:
         columns = centres.reshape(len(centres), -1).T
         with np.errstate(invalid="ignore"):
             shares = mass / np.bincount(groups, mass, size)[groups]
-        means = np.stack([np.bincount(groups, shares * x, size) for x in columns], axis=1)
+        means = np.stack([sums_by(groups, shares * x, size) for x in columns], axis=1)
         means[np.bincount(groups, minlength=size) == 0] = np.nan
         return self._cost.like_points(means)
 
@@ -257,6 +255,6 @@ def barycenter(
         edge_weights=cost.barycenter_weights,
     )
     free = [checks.axis_number(i, k, "free") for i in np.ravel(solve_options.pop("free", ()))]
-    if np.ndim(solve_options.get("unbalanced")) == 1:
+    if np.ndim(solve_options.get("unbalanced", 0)) == 1:
         solve_options["unbalanced"] = [*solve_options["unbalanced"], None]
     return _OnSupport(cost, solve(star, [*shares, None], free=[*free, k], **solve_options), atoms)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mmot import checks, objective
-from mmot.blocks import tuple_sums, unravel
+from mmot.blocks import merged, tuple_sums, unravel
 from mmot.clock import Clock
 from mmot.plans.base import Plan
 from mmot.plans.sparse import SparsePlan
@@ -144,8 +144,7 @@ def _score(problem: Problem, plan: Any) -> tuple[float, list[Floats], float]:
             raise ValueError(f"shape mismatch: plan has shape {dense.shape}, but cost has {shape}")
         return _score_dense(problem, dense)
     if reg is not None:
-        tuples, atom = np.unique(tuples, axis=0, return_inverse=True)
-        mass = np.bincount(atom.ravel(), mass, len(tuples))
+        tuples, mass = merged(tuples, mass)
     return _score_atoms(problem, tuples, mass)
 
 
@@ -165,7 +164,7 @@ def _score_dense(problem: Problem, dense: Floats) -> tuple[float, list[Floats], 
         cells = first + np.flatnonzero(flat[first : first + step])
         scores.append(_score_atoms(problem, unravel(cells, problem.shape), flat[cells]))
     values, marginals, negatives = zip(*scores)
-    return sum(values), [sum(parts) for parts in zip(*marginals)], sum(negatives)
+    return sum(values), [np.sum(parts, axis=0) for parts in zip(*marginals)], sum(negatives)
 
 
 def _score_factored(problem: Problem, plan: Plan) -> tuple[float, list[Floats], float]:

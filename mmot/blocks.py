@@ -36,6 +36,17 @@ def tuple_sums(vectors: Vectors, tuples: Ints) -> Floats:
     return total
 
 
+def sums_by(groups: Ints, values: Floats, size: int = 0) -> Floats:
+    """The sum of `values` in each group."""
+    return np.bincount(groups, values, size).astype(float, copy=False)
+
+
+def merged(atoms: np.ndarray, mass: Floats) -> tuple[np.ndarray, Floats]:
+    """The distinct rows of `atoms`, sorted, and the total mass of each."""
+    distinct, atom = np.unique(atoms, axis=0 if atoms.ndim > 1 else None, return_inverse=True)
+    return distinct, sums_by(atom.ravel(), mass)
+
+
 class MatrixView:
     """The last axes of a tensor as columns, just enough of them for loops to vectorise."""
 

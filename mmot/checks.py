@@ -28,6 +28,11 @@ def real_array(values: Any, name: str) -> Floats:
     raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
 
 
+def extremes(array: np.ndarray) -> tuple[float, float]:
+    """The least and greatest entry. Serving one row at a time should not pay for reductions."""
+    return (array.item(),) * 2 if array.size == 1 else (array.min(), array.max())
+
+
 def first_place(mask: np.ndarray) -> str:
     """Where `mask` is first true, written as an index."""
     return str([int(i) for i in np.unravel_index(np.argmax(mask), mask.shape)])
@@ -149,8 +154,9 @@ def index_array(values: Any, name: str, sizes: int | Shape) -> Ints:
     if array.ndim == 0 or array.shape[1:] != width:
         wanted = f"(m, {width[0]})" if width else "(m,)"
         raise ValueError(f"shape mismatch: {name} has shape {array.shape}, not {wanted}")
-    if array.size and (array.min() < 0 or np.any(array.max(axis=0) >= sizes)):
-        bad = (array < 0) | (array >= sizes)
+    low, high = extremes(array) if array.size else (0, -1)
+    suspect = low < 0 or high >= (sizes if isinstance(sizes, int) else min(sizes))
+    if suspect and (bad := (array < 0) | (array >= sizes)).any():
         raise ValueError(f"{name}{first_place(bad)} is {array[bad][0]}: out of range for {sizes}")
     return np.ascontiguousarray(array, dtype=np.int64)
 
@@ -164,7 +170,8 @@ def uniforms(u: Any, size: int, random_state: Seed) -> Floats:
     levels = real_array(u, "u")
     if levels.shape != (size,):
         raise ValueError(f"shape mismatch: u has shape {levels.shape}, not ({size},)")
-    if size and not 0 <= levels.min() <= levels.max() <= 1:
+    low, high = extremes(levels) if size else (0, 0)
+    if not 0 <= low <= high <= 1:
         bad = ~((levels >= 0) & (levels <= 1))
         raise ValueError(f"u{first_place(bad)} is {levels[bad][0]}, but must lie in [0, 1]")
     return levels

@@ -106,7 +106,7 @@ class Operand(NamedTuple):
         table = total(self.factors, self.scope)
         xp = arrays.namespace(table)
         table = xp.reshape(table, self.shape)
-        return np.require(table, requirements="CW") if xp is np else table
+        return np.require(table, requirements=["C", "W"]) if xp is np else table
 
     def exponentials(self) -> tuple[Array, Array]:
         """exp(logs - peaks), and the peak of each row."""

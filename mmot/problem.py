@@ -61,7 +61,8 @@ class Problem:
         """The plan's total. Where no marginal is fixed, only its likely order of size."""
         if self.moved is not None:
             return self.moved
-        return float(self.weights[(self.fixed or self.constrained)[0]].sum())
+        a = self.weights[(self.fixed or self.constrained)[0]]
+        return float(a[0] * len(a) if a.strides == (0,) else a.sum())
 
     def zero_potentials(self) -> list[Floats]:
         return [np.zeros(n) for n in self.shape]
@@ -164,6 +165,11 @@ def _weights(
         if t != total:
             given[i] = given[i] * (total / t)
     return [
-        given[i] if i in given else np.full(n, (total if firmness[i] else 1.0) / n)
+        given[i] if i in given else _uniform(n, total if firmness[i] else 1.0)
         for i, n in enumerate(shape)
     ]
+
+
+def _uniform(n: int, total: float) -> Floats:
+    """Equal weights that take no memory, which the stride of 0 also tells."""
+    return np.ndarray((n,), buffer=np.array([total / n]), strides=(0,))

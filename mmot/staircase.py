@@ -1,12 +1,15 @@
 """The quantile coupling of weighted points on the line, held in O(sum n_i) memory."""
 
+import math
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
 from mmot.compiled import thread_map
 from mmot.kernels import line
 from mmot.memory import require_room
+from mmot.sorting import argsort
 from mmot.types import Floats, Ints, Vectors
 
 THREADED = 100_000
@@ -16,53 +19,85 @@ THREADED = 100_000
 class Staircase:
     """The path through the sorted points that `mmot.kernels.line` describes.
 
-    Sorting values is several times faster than sorting indices, so the permutations of
-    uniform marginals are found only when something reads them.
+    Only the sort is done at once. The path itself, and the permutations of uniform marginals,
+    are found when something reads them.
     """
 
     def __init__(self, points: Vectors, weights: Vectors) -> None:
-        self.points = points
+        self.points, k = points, len(points)
         self.shape = tuple(len(x) for x in points)
-        self.starts = np.cumsum((0, *self.shape))
-        size, k = int(self.starts[-1]), len(points)
-        self.sorted_points = np.empty(size)
+        self.starts = np.array([0, *accumulate(self.shape)])
+        self.sorted_points = np.empty(self.starts[-1])
         self.empty: list[np.ndarray | None] = [None] * k
         """For each marginal, a mask of its zero-weight points if it has any."""
+        self._weights: list[Floats | None] = [None] * k
+        """Sorted weights, or None where they are uniform."""
         self._in_order = [False] * k
         self._orders: list[Ints | None] = [None] * k
         self._ranks: dict[int, Ints] = {}
-        levels = np.empty(size)
-        thread_map(lambda i: self._sort(i, weights[i], levels), range(k), large=size > THREADED)
-        self.steps = np.empty(size - k, np.int32)
-        self.edges = np.empty(size - k + 2)
-        self.error = line.merge_levels(levels, self.starts, self.steps, self.edges)
+        self._large = len(self.sorted_points) > THREADED and max(self.shape) > THREADED // 10
+        thread_map(lambda i: self._sort(i, weights[i]), range(k), large=self._large)
+        self.two_samples = k == 2 and all(a is None for a in self._weights)
+        """Two uniform marginals, whose value and atoms need no path."""
 
     def span(self, axis: int) -> slice:
         """Where a marginal lies in a vector over all sorted points."""
         return slice(self.starts[axis], self.starts[axis + 1])
 
-    def _sort(self, axis: int, weights: Floats, levels: Floats) -> None:
+    def _sort(self, axis: int, weights: Floats) -> None:
         x, target = self.points[axis], self.sorted_points[self.span(axis)]
-        least = weights.min()
+        self._in_order[axis] = in_order = line.is_sorted(x)
+        if weights.strides == (0,) or (least := weights.min()) == weights.max():
+            target[:] = x
+            if not in_order:
+                target.sort()
+            return
         if least == 0:
             self.empty[axis] = weights == 0
-        self._in_order[axis] = line.is_sorted(x)
-        if self._in_order[axis]:
-            target[:] = x
-        elif least == weights.max():
-            target[:] = x
-            target.sort()
-        else:
-            order = self.order(axis)
-            target[:], weights = x[order], weights[order]
-        line.fill_levels(weights, levels[self.span(axis)])
+        order = slice(None) if in_order else self.order(axis)
+        target[:], self._weights[axis] = x[order], np.array(weights[order])
+
+    @cached_property
+    def _path(self) -> tuple[Ints, Floats, float]:
+        size, k = len(self.sorted_points), len(self.shape)
+        levels, steps, edges = np.empty(size), np.empty(size - k, np.int32), np.empty(size - k + 2)
+
+        def fill(axis: int) -> None:
+            weights = self._weights[axis]
+            line.fill_levels(np.empty(0) if weights is None else weights, levels[self.span(axis)])
+
+        thread_map(fill, range(k), large=self._large)
+        return steps, edges, line.merge_levels(levels, self.starts, steps, edges)
+
+    @cached_property
+    def steps(self) -> Ints:
+        return self._path[0]
+
+    @cached_property
+    def edges(self) -> Floats:
+        return self._path[1]
+
+    @property
+    def error(self) -> float:
+        """The largest L1 error of a marginal of `coupling`."""
+        return 0.0 if self.two_samples else self._path[2]
+
+    def coupling(self, total: float) -> tuple[Ints, Floats]:
+        """Every atom's tuple and mass."""
+        if not self.two_samples:
+            return self.tuples(self.atoms), total * self.widths(self.atoms)
+        count = sum(self.shape) - math.gcd(*self.shape)
+        tuples, mass = np.empty((count, 2), np.int64), np.empty(count)
+        x_order, y_order = thread_map(self.order, range(2), large=self._large)
+        line.sample_atoms(x_order, y_order, total, tuples, mass)
+        return tuples, mass
 
     def order(self, axis: int) -> Ints:
         """The caller's index of each sorted point."""
         order = self._orders[axis]
         if order is None:
             x = self.points[axis]
-            order = np.arange(len(x)) if self._in_order[axis] else np.argsort(x)
+            order = np.arange(len(x)) if self._in_order[axis] else argsort(x)
             self._orders[axis] = order
         return order
 
@@ -127,7 +162,7 @@ class Staircase:
         )
         if len(states) * k < len(self.steps) // 16 or np.any(states[1:] < states[:-1]):
             return np.stack([self.column(i, states) for i in range(k)], axis=1)
-        orders = thread_map(self.order, range(k), large=len(self.steps) > THREADED)
+        orders = thread_map(self.order, range(k), large=self._large)
         tuples = np.empty((len(states), k), np.int64)
         line.state_tuples(self.steps, self.starts, np.concatenate(orders), states, tuples)
         return tuples

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats: TypeAlias = NDArray[np.float64]
-Ints: TypeAlias = NDArray[np.integer[Any]]
+Ints: TypeAlias = NDArray[Any]
+"""Integers of any width."""
 Vectors: TypeAlias = Sequence[Floats]
 """One vector for each marginal."""
 Shape: TypeAlias = tuple[int, ...]

@@ -49,9 +49,10 @@ class BarycenterCost(Cost):
     def __init__(self, points: Any, barycenter_weights: Any = None) -> None:
         self.points = checks.point_sets(points)
         k = len(self.points)
-        w = np.ones(k) if barycenter_weights is None else barycenter_weights
-        w = checks.weight_vector(w, "barycenter_weights", k)
-        self.barycenter_weights = w / w.sum()
+        self.barycenter_weights = np.full(k, 1 / k)
+        if barycenter_weights is not None:
+            w = checks.weight_vector(barycenter_weights, "barycenter_weights", k)
+            self.barycenter_weights = w / w.sum()
         self.shape = tuple(map(len, self.points))
         self.dimension = self.points[0][0].size
 
@@ -203,6 +204,9 @@ class BarycenterCost(Cost):
         return line.walk_barycenter(x, stairs.starts, w, stairs.steps, stairs.edges, centres, rises)
 
     def staircase_value(self, stairs: Staircase) -> float:
+        if stairs.two_samples:
+            x, y = (stairs.sorted_points[stairs.span(axis)] for axis in range(2))
+            return math.prod(self.barycenter_weights.tolist()) * line.sample_distance(x, y)
         return self._walk(stairs)
 
     def staircase_rises(self, stairs: Staircase) -> Floats:

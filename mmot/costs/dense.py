@@ -27,6 +27,7 @@ class DenseCost(Cost):
     def __init__(self, tensor: Floats) -> None:
         self.tensor, self.shape = tensor.view(), tensor.shape
         self.tensor.flags.writeable = False
+        self._source = tensor
 
     @classmethod
     def checked(cls, values: Any) -> "DenseCost":
@@ -70,7 +71,7 @@ class DenseCost(Cost):
         return self.tensor
 
     def matrix(self) -> Floats:
-        return self.tensor
+        return self._source
 
     def block(self, view: MatrixView, rows: range) -> Floats:
         return self.tensor.reshape(view.rows, view.width)[rows.start : rows.stop]

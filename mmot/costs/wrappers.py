@@ -36,7 +36,7 @@ class Restricted(Cost):
             )
             found = np.asarray(found, np.int64).reshape(-1, len(self.shape))
             own = relabelled(self._places, found)
-            allowed = (own >= 0).all(axis=1)
+            allowed = own.min(axis=1) >= 0
             costs = self.inner.values(found)
             reduced = costs - tuple_sums(padded, found)
             if not len(found) or reduced.min() >= threshold or allowed[reduced.argmin()]:
@@ -75,7 +75,7 @@ class WithRest(Cost):
         self.shape = tuple(n + 1 for n in inner.shape)
 
     def real(self, tuples: Ints) -> np.ndarray:
-        return (tuples < self.inner.shape).all(axis=1)
+        return (tuples - self.inner.shape).max(axis=1) < 0
 
     def resting(self, axis: int) -> Ints:
         """The tuples that leave each point of `axis` unmoved."""

@@ -1,7 +1,7 @@
 """The Gibbs measure of a dense cost, as a stored kernel times scalings."""
 
 import math
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -106,7 +106,7 @@ class DenseGibbs(Gibbs):
     def _reduce(self, tensor: Array, held: list[int], keep: tuple[int, ...]) -> Floats:
         """The scaled marginal, on the host, of the rising axes `keep`."""
         ends = (-1, *keep, len(self.shape))
-        runs = [[i for i in held if low < i < high] for low, high in zip(ends, ends[1:])]
+        runs = [[i for i in held if low < i < high] for low, high in pairwise(ends)]
         for run in sorted(runs, key=lambda run: -math.prod(self.shape[i] for i in run)):
             tensor, held = self._sum_out(tensor, held, run), [i for i in held if i not in run]
         scaled = self._xp.reshape(tensor, (-1,)) * self._outer(list(keep))

@@ -88,7 +88,7 @@ def tuple_costs(x: Floats, w: Floats, starts: Ints, tuples: Ints) -> Floats:
 
 @jit
 def fibre_costs(x: Floats, w: Floats, starts: Ints, tuples: Ints, axis: int) -> Floats:
-    """The cost of each tuple with each point of `axis` put in: a parabola round the others' mean."""
+    """Each tuple's cost with each point of `axis` put in: a parabola round the others' mean."""
     own = np.ascontiguousarray(x[starts[axis] : starts[axis + 1]].T)
     rest = w.copy()
     rest[axis] = 0.0
@@ -154,7 +154,7 @@ def explore(
         kept, combinations, magnitude = 0, 1.0, 0.0
         ends[level + 1, 0] = 0
         for i in range(k):
-            winner, lowest = 0, np.inf
+            winner, lowest = np.int64(0), np.inf
             for slot in range(ends[level, i], ends[level, i + 1]):
                 j, distance = np.int64(survivors[level, slot]), 0.0
                 for d in range(dim):

@@ -24,7 +24,11 @@ def is_sorted(x: Floats) -> bool:
 
 @jit
 def fill_levels(weights: Floats, levels: Floats) -> None:
-    """Cumulative shares of `weights`, each right to a rounding error or two."""
+    """Cumulative shares of `weights`, each right to a rounding error or two. Empty is uniform."""
+    if not len(weights):
+        for j in range(len(levels)):
+            levels[j] = (j + 1) / len(levels)
+        return
     total = carry = 0.0
     for j in range(len(weights)):
         grown = total + weights[j]
@@ -44,34 +48,34 @@ def merge_levels(levels: Floats, starts: Ints, steps: Ints, edges: Floats) -> fl
     width = 1
     while width < k:
         width *= 2
-    at = starts[:-1].copy()
-    level = np.full(2 * width, np.inf)
-    axis = np.zeros(2 * width, np.int64)
+    # Levels are compared as integers, which order alike and need no branches.
+    at, bits, never = starts[:-1].copy(), levels.view(np.int64), np.int64(2**63 - 1)
+    level, axis = np.full(2 * width, never), np.zeros(2 * width, np.int64)
     for i in range(k):
         axis[width + i] = i
         if at[i] + 1 < starts[i + 1]:
-            level[width + i] = levels[at[i]]
+            level[width + i] = bits[at[i]]
     for node in range(width - 1, 0, -1):
         winner = 2 * node + (level[2 * node + 1] < level[2 * node])
         level[node], axis[node] = level[winner], axis[winner]
     moved, error = np.zeros(k), np.zeros(k)
     edges[0] = edge = 0.0
-    low, i = level[1], axis[1]
+    i, one = axis[1], np.uint64(1)
     for t in range(len(steps)):
-        if low > edge * SAME_LEVEL:
-            edge = low if low * SAME_LEVEL < 1.0 else 1.0
+        reached = levels[at[i]]
+        if reached > edge * SAME_LEVEL:
+            edge = reached if reached * SAME_LEVEL < 1.0 else 1.0
         steps[t], edges[t + 1] = i, edge
-        error[i] += abs(edge - low - moved[i])
-        moved[i] = edge - low
+        error[i] += abs(edge - reached - moved[i])
+        moved[i] = edge - reached
         at[i] += 1
-        low = levels[at[i]] if at[i] + 1 < starts[i + 1] else np.inf
-        node = width + i
-        while node > 1:
-            level[node], axis[node] = low, i
-            rival, rival_axis = level[node ^ 1], axis[node ^ 1]
-            i = rival_axis if rival < low else i
-            low = min(low, rival)
-            node >>= 1
+        low, place = bits[at[i]] if at[i] + 1 < starts[i + 1] else never, np.uint64(width + i)
+        while place > one:
+            level[place], axis[place] = low, i
+            lead = level[place ^ one] - low
+            beaten = lead >> 63
+            low, i = low + (lead & beaten), i ^ ((i ^ axis[place ^ one]) & beaten)
+            place >>= one
     edges[-1] = 1.0
     return (error + np.abs(moved)).max()
 
@@ -102,19 +106,25 @@ def state_tuples(steps: Ints, starts: Ints, order: Ints, states: Ints, tuples: I
 @jit
 def draw_states(edges: Floats, entry: Ints, ranks: Ints, u: Floats, states: Ints) -> None:
     """The atom at the share `u` of each sorted point's own levels, for one marginal."""
-    last = len(edges) - 1
-    for row in range(len(ranks)):
-        j = ranks[row]
-        low, high = entry[j], entry[j + 1] if j + 1 < len(entry) else last
-        level = edges[low] + u[row] * (edges[high] - edges[low])
-        if edges[high] == edges[low]:  # a weight too small to register takes the atom beside it
-            low, high = 0, last
-        top = edges[high]
-        while high - low > 1:
-            middle = (low + high) >> 1
-            inside = (edges[middle] <= level) & (edges[middle] < top)
-            low, high = (middle if inside else low), (high if inside else middle)
-        states[row] = low
+    last, batch = len(edges) - 1, 32
+    spans, levels = np.empty(batch, np.int64), np.empty(batch)
+    for first in range(0, len(ranks), batch):  # searches in step overlap their cache misses
+        found, widest = states[first : first + batch], 0
+        for row in range(len(found)):
+            j = ranks[first + row]
+            low, high = entry[j], entry[j + 1] if j + 1 < len(entry) else last
+            bottom, top = edges[low], edges[high]
+            level = bottom + u[first + row] * (top - bottom)
+            if top == bottom:  # a weight too small to register takes the atom beside it
+                low, high, top = 0, last, 1.0
+            levels[row] = level if level < top else np.nextafter(top, 0.0)
+            found[row], spans[row], widest = low, high - low, max(widest, high - low)
+        while widest > 1:
+            for row in range(len(found)):
+                half = spans[row] >> 1
+                found[row] += half * (edges[found[row] + half] <= levels[row])
+                spans[row] -= half
+            widest -= widest >> 1
 
 
 @jit
@@ -134,9 +144,9 @@ def walk_barycenter(
 ) -> float:
     """The barycenter cost of the staircase on the sorted points `x`, in O(1) a step.
 
-    Fills `centres` (that of the latest atom, for each state) and `rises` (the change in cost at each step) unless
-    they are empty. The running moments are recomputed every k steps, and whenever they have
-    fallen so far that their rounding error would show.
+    Fills `centres` (that of the latest atom, for each state) and `rises` (the change in cost at
+    each step) unless they are empty. The running moments are recomputed every k steps, and
+    whenever they have fallen so far that their rounding error would show.
     """
     k, anchor = len(w), int(np.argmax(w))
     at = starts[:-1].copy()
@@ -189,3 +199,34 @@ def range_sums(tree: Floats, bounds: Ints) -> Floats:
             sums[j] += (tree[low] if low & 1 else 0.0) + (tree[high - 1] if high & 1 else 0.0)
             low, high = (low + 1) >> 1, high >> 1
     return sums
+
+
+@jit
+def sample_distance(x: Floats, y: Floats) -> float:
+    """The squared Wasserstein distance of two sorted samples, on whole-number levels."""
+    n, m = len(x), len(y)
+    i = j = level = 0
+    total = 0.0
+    while i < n:
+        part = 0.0
+        for _ in range(1024):  # short sums keep the rounding error small
+            a, b = (i + 1) * m, (j + 1) * n
+            part += (min(a, b) - level) * (x[i] - y[j]) ** 2
+            i, j, level = i + (a <= b), j + (b <= a), min(a, b)
+            if i == n:
+                break
+        total += part / n / m
+    return total
+
+
+@jit
+def sample_atoms(x_order: Ints, y_order: Ints, total: float, tuples: Ints, mass: Floats) -> None:
+    """The atoms of the same coupling, given each sample's order."""
+    n, m = len(x_order), len(y_order)
+    i = j = level = 0
+    unit = total / n / m
+    for atom in range(len(mass)):
+        a, b = (i + 1) * m, (j + 1) * n
+        tuples[atom, 0], tuples[atom, 1] = x_order[i], y_order[j]
+        mass[atom] = (min(a, b) - level) * unit
+        i, j, level = i + (a <= b), j + (b <= a), min(a, b)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mmot import checks
+from mmot.blocks import sums_by
 from mmot.kernels.draws import invert_segments, running_sums
 from mmot.plans.base import Plan
 from mmot.staircase import Staircase
@@ -40,7 +41,7 @@ class SparsePlan(Plan):
     def _marginal(self, axes: tuple[int, ...]) -> Floats:
         shape = tuple(self.shape[i] for i in axes)
         cells = np.ravel_multi_index([self._column(i) for i in axes], shape)
-        return np.bincount(cells, self.mass, math.prod(shape)).astype(float).reshape(shape)
+        return sums_by(cells, self.mass, math.prod(shape)).reshape(shape)
 
     def _conditional(self, axis: int, index: int) -> "SparsePlan":
         held = self.indices[:, axis] == index
@@ -66,13 +67,19 @@ class QuantilePlan(SparsePlan):
 
     @cached_property
     def indices(self) -> Ints:  # type: ignore[override]
-        return self.stairs.tuples(self.stairs.atoms)
+        tuples, self.__dict__["mass"] = self.stairs.coupling(self._total)
+        return tuples
 
     @cached_property
     def mass(self) -> Floats:  # type: ignore[override]
+        if self.stairs.two_samples:
+            self.__dict__["indices"], mass = self.stairs.coupling(self._total)
+            return mass
         return self._total * self.stairs.widths(self.stairs.atoms)
 
     def _column(self, axis: int) -> Ints:
+        if self.stairs.two_samples:
+            return self.indices[:, axis]
         return self.stairs.column(axis, self.stairs.atoms)
 
     def _empty(self, axis: int) -> np.ndarray | None:

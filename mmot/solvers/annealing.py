@@ -11,16 +11,13 @@ from mmot.problem import Options, Problem
 from mmot.solvers.ascent import Ascent
 from mmot.types import Floats, Vectors
 
-import os
-
-T = lambda n, d: float(os.environ.get(n, d))
-FALL = T("EFALL", 4.0)
+FALL = 4.0
 """The ratio of one `reg` to the next."""
-FIRST = T("EFIRST", 0.1)
+FIRST = 0.1
 """The first `reg` is at most this share of the costs' spread."""
 LONGEST_FALL = 1e8
 """Starting higher than this many times `reg` would leave potentials too large to resolve it."""
-STAGE_TOL = T("ETOL", 0.03)
+STAGE_TOL = 0.03
 SUSPICIOUS = 25
 """Iterations at one `reg` after which the problem may well have no feasible plan."""
 PATIENCE = 40

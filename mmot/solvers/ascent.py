@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mmot.gibbs.base import Gibbs
+from mmot.kernels.scaling import rescale
 from mmot.problem import Problem
 from mmot.solvers.newton import NewtonSystem, direct_work
 from mmot.types import EPS, Floats, Vectors
@@ -51,6 +52,7 @@ class Ascent:
         """Begin afresh on another measure, with one sweep from h."""
         self.gibbs, self.dead = gibbs, {}
         self._softness = [gibbs.reg / rho if rho else math.inf for rho in self.problem.firmness]
+        self._order = [axis for axis in gibbs.order if self._softness[axis] < math.inf]
         self._origin = list(h)
         self._past: deque[tuple[Floats, Floats]] = deque(maxlen=MEMORY)
         self._errors: list[float] = []
@@ -75,39 +77,22 @@ class Ascent:
             logs = logs - self._softness[axis] * (h[axis] - logs)
         return np.where(self.dead[axis], -np.inf, logs) if axis in self.dead else logs
 
-    def _error(self, log_marginal: Floats, h: Vectors, axis: int) -> float:
-        if not self._softness[axis]:
-            missed = np.abs(np.exp(log_marginal) - self.problem.weights[axis]).sum()
-            return float(missed) / self.problem.mass
-        target = self.log_target(h, axis)
-        if (top := target.max()) == -np.inf:
-            return 0.0
-        target = np.exp(target - top)
-        return float(np.abs(np.exp(log_marginal - top) - target).sum() / target.sum())
-
     def _sweep(self, start: Vectors) -> Point:
-        h, moved, dual, last = list(start), 0.0, 0.0, 0
+        h, moved, dual, mass = list(start), 0.0, 0.0, self.problem.mass
         if self.problem.unbalanced:
             self._level_targets(h)
-        for axis in self.gibbs.order:
-            softness, weights = self._softness[axis], self.problem.weights[axis]
-            if softness == math.inf:
-                continue
-            marginal, last = self.gibbs.log_marginal(h, axis), axis
-            if marginal.min() == -np.inf:
-                self.dead[axis] = marginal == -np.inf
-            moved = max(moved, self._error(marginal, h, axis))
-            step = (self.log_target(h, axis) - marginal) / (1 + softness)
-            h[axis] = h[axis] + (
-                np.where(self.dead[axis], 0.0, step) if axis in self.dead else step
+        for axis in self._order:
+            marginal, softness = self.gibbs.log_marginal(h, axis), self._softness[axis]
+            h[axis], error, log_mass, alive = rescale(
+                h[axis], marginal, self.log_weights[axis], softness
             )
+            moved, mass = max(moved, error), float(np.exp(log_mass))
+            if not alive:
+                self.dead[axis] = marginal == -np.inf
             if softness:
-                dual -= float(np.exp(self.log_target(h, axis)).sum()) / softness
+                dual -= mass / softness
             else:
-                dual += float(weights @ (h[axis] - self._origin[axis]))
-        mass = self.problem.mass
-        if self._softness[last]:
-            mass = float(np.exp(self.log_target(h, last)).sum())
+                dual += float(self.problem.weights[axis] @ (h[axis] - self._origin[axis]))
         return Point(h, dual - (mass if self.problem.unbalanced else 0.0), mass, moved)
 
     def _level_targets(self, h: list[Floats]) -> None:
@@ -124,10 +109,13 @@ class Ascent:
     def log_marginals(self) -> list[Floats]:
         """Those of the constrained axes, at the current point."""
         if self._marginals is None:
-            axes = [axis for axis in self.gibbs.order if self._softness[axis] < math.inf]
-            found = {axis: self.gibbs.log_marginal(self.point.h, axis) for axis in axes[::-1]}
+            h = self.point.h
+            found = {axis: self.gibbs.log_marginal(h, axis) for axis in self._order[::-1]}
             self._marginals = [found[axis] for axis in self.axes]
-            self._exact_error = max(self._error(found[i], self.point.h, i) for i in self.axes)
+            errors = [
+                rescale(h[i], found[i], self.log_weights[i], self._softness[i])[1] for i in found
+            ]
+            self._exact_error = float(np.max(errors))
         return self._marginals
 
     def error(self, tol: float = math.inf) -> float:

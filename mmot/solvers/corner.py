@@ -2,18 +2,15 @@
 
 import numpy as np
 
+from mmot.blocks import merged, sums_by
 from mmot.problem import Problem
 from mmot.staircase import Staircase
 from mmot.types import Floats, Ints, Vectors
 
 
-def corner_plan(weights: Vectors, rng: np.random.Generator | None = None) -> tuple[Ints, Floats]:
-    """Tuples and shares of a plan with these marginals, on points in order or shuffled."""
-    points = [
-        np.arange(len(a), dtype=float) if rng is None else rng.random(len(a)) for a in weights
-    ]
-    stairs = Staircase(points, weights)
-    return stairs.tuples(stairs.atoms), stairs.widths(stairs.atoms)
+def corner_plan(weights: Vectors) -> tuple[Ints, Floats]:
+    """Tuples and shares of the plan that takes the points of each marginal in order."""
+    return Staircase([np.arange(len(a), dtype=float) for a in weights], weights).coupling(1.0)
 
 
 def completion(problem: Problem, marginals: Vectors | None = None) -> tuple[Ints, Floats]:
@@ -32,9 +29,7 @@ def completion(problem: Problem, marginals: Vectors | None = None) -> tuple[Ints
 
 
 def marginals_of(problem: Problem, tuples: Ints, mass: Floats) -> list[Floats]:
-    return [
-        np.bincount(column, mass, n).astype(float) for column, n in zip(tuples.T, problem.shape)
-    ]
+    return [sums_by(column, mass, n) for column, n in zip(tuples.T, problem.shape)]
 
 
 def rounded(problem: Problem, tuples: Ints, mass: Floats) -> tuple[Ints, Floats]:
@@ -43,5 +38,4 @@ def rounded(problem: Problem, tuples: Ints, mass: Floats) -> tuple[Ints, Floats]
         held = np.bincount(tuples[:, axis], mass, problem.shape[axis])
         mass = mass * np.minimum(1, problem.weights[axis] / held)[tuples[:, axis]]
     extra, extra_mass = completion(problem, marginals_of(problem, tuples, mass))
-    tuples, atom = np.unique(np.concatenate([tuples, extra]), axis=0, return_inverse=True)
-    return tuples, np.bincount(atom.ravel(), np.concatenate([mass, extra_mass]))
+    return merged(np.concatenate([tuples, extra]), np.concatenate([mass, extra_mass]))

@@ -16,7 +16,7 @@ from mmot.solvers.network import network_simplex
 from mmot.solvers.oracle import Oracle
 from mmot.solvers.pool import Pool
 from mmot.solvers.smoothing import Smoothing, rough_start
-from mmot.types import EPS, Floats, Vectors
+from mmot.types import EPS, Vectors
 
 WHOLE = 300
 """Cells up to which the working set is simply every tuple."""
@@ -77,7 +77,7 @@ class _Exact:
             best.offer_plan(*rounded(problem, *self.nearest))
             self._least_cost()
 
-    def _closed_form(self) -> list[Floats] | None:
+    def _closed_form(self) -> Vectors | None:
         """Offer the answer for one marginal, or POT's for two, and return its potentials."""
         problem, clock = self.problem, self.options.clock
         if len(problem.shape) == 1:
@@ -85,7 +85,7 @@ class _Exact:
             f = [problem.cost.values(tuples)]
             found = (tuples, shares, f) if np.isfinite(f[0]).all() else None
         elif len(problem.fixed) == len(problem.shape) == 2 and not self.any_plan:
-            found = network_simplex(problem.cost.matrix(), *problem.weights, clock)
+            found = network_simplex(problem.cost.matrix(), problem.weights, clock)
         else:
             return None
         if found is None:
@@ -184,7 +184,7 @@ class _Exact:
                 master.move(f, max(1e-3 * radius, 100 * rounding))
 
     def _restart(self, master: Master) -> None:
-        """Drop potentials so large that their rounding error hides the gap, and begin from flat ones."""
+        """Begin from flat potentials, since rounding error in the present ones hides the gap."""
         problem, best, least = self.problem, self.best, self._least_cost()
         flat = problem.zero_potentials()
         flat[problem.fixed[0]] += least

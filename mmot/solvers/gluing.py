@@ -34,8 +34,7 @@ def parts_of(problem: Problem) -> list[tuple[Axes, Problem]] | None:
             )
             for axes, cost in parts
         ]
-        or None
-    )
+    ) or None
 
 
 def glued_potentials(problem: Problem, axes: list[Axes], results: list[Result]) -> list[Floats]:
@@ -63,9 +62,10 @@ def glued_result(
 
 
 def _glue(k: int, axes: list[Axes], plans: list[SparsePlan]) -> tuple[Ints, Floats]:
-    """Join the plans in turn. Each join keeps only pointers, so the work is linear in the output."""
+    """Join the plans in turn. Each join keeps only pointers, so work is linear in the output."""
     mass = plans[0].mass
-    earlier, own = [np.empty(0, np.int64)], [np.arange(len(mass))]
+    earlier: list[Ints] = [np.empty(0, np.int64)]
+    own: list[Ints] = [np.arange(len(mass))]
     latest = dict.fromkeys(axes[0], 0)
     for number, plan in enumerate(plans[1:], 1):
         left, right = np.zeros(len(mass), np.int64), np.zeros(len(plan.mass), np.int64)

@@ -11,7 +11,7 @@ from mmot.types import Floats, Ints, Vectors
 SLICE = 0.7
 """Seconds that HiGHS runs at a time, since it holds Ctrl-C back until it returns."""
 PRIMAL, DUAL = 4, 1
-OPTIONS = {
+OPTIONS: dict[str, bool | float | str] = {
     "output_flag": False,
     "dual_simplex_cost_perturbation_multiplier": 0.0,
     "presolve": "off",  # it has called feasible problems infeasible
@@ -42,6 +42,8 @@ class Master:
         self._highs = highspy.Highs()
         for name, value in OPTIONS.items():
             self._highs.setOptionValue(name, value)
+        if rows < 400:  # devex pricing; steepest edge pays only on larger programs
+            self._highs.setOptionValue("simplex_dual_edge_weight_strategy", 1)
         self._strategy = DUAL
         totals = self._scale * np.concatenate([problem.weights[i] for i in problem.fixed])
         none = np.empty(0, np.int32)

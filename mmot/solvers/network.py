@@ -1,18 +1,18 @@
-"""Two marginals by POT's network simplex. Its answer is a candidate, to be priced like any other."""
+"""Two marginals by POT's network simplex. Its answer is priced like any other."""
 
 import threading
 
 import numpy as np
 
 from mmot.clock import Clock
-from mmot.types import Floats, Ints
+from mmot.types import Floats, Ints, Vectors
 
 IN_BACKGROUND = 250_000
 """Cells from which POT runs on a thread, so that Ctrl-C and `time_limit` need not wait for it."""
 
 
 def network_simplex(
-    matrix: Floats | None, a: Floats, b: Floats, clock: Clock
+    matrix: Floats | None, weights: Vectors, clock: Clock
 ) -> tuple[Ints, Floats, list[Floats]] | None:
     """Tuples, their shares of the mass, and potentials; None if POT cannot be trusted to try."""
     if matrix is None:
@@ -23,9 +23,13 @@ def network_simplex(
     from ot import emd
 
     # POT is only right on costs and masses of order one.
-    unit = matrix - low
-    unit *= 1 / (high - low)
-    a, b, answers = a / a.sum(), b / b.sum(), []
+    unit, spread = matrix, high - low
+    if 0 <= low < spread and 0.5 < spread < 16 and matrix.flags.writeable:
+        low, spread = 0.0, 1.0
+    else:
+        unit = matrix - low
+        unit /= spread
+    (a, b), answers = (w / w.sum() for w in weights), []
 
     def run() -> None:
         answers.append(emd(a, b, unit, numItermax=2**62, log=True, center_dual=False))
@@ -49,5 +53,5 @@ def network_simplex(
     return (
         np.stack([rows, columns], axis=1)[real],
         shares[real],
-        [f * (high - low) + low, g * (high - low)],
+        [f * spread + low, g * spread],
     )

@@ -1,6 +1,7 @@
 """Solving the Newton system, by conjugate gradients while they are quicker than Cholesky."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -45,10 +46,10 @@ class NewtonSystem:
         rest, link = split_dense(lower, block.start, block.stop)
         if not len(rest):
             return right
-        # All through numpy: scipy's BLAS has threads of its own, and the two pools stall each other.
+        # All through numpy: scipy's BLAS has its own threads, and the two pools stall each other.
         rest -= link @ link.T
         try:
-            factor = np.linalg.cholesky(rest)
+            factor: Any = np.linalg.cholesky(rest)
         except np.linalg.LinAlgError:
             return conjugate_gradients(lower, right, 1e-3, 100)[0]
         others = np.concatenate([right[: block.start], right[block.stop :]]) - link @ right[block]

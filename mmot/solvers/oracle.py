@@ -105,5 +105,5 @@ class Oracle:
         if (excess := mean + found.bound / HUGE) > 64 * k * EPS:
             raise InfeasibleError(
                 "the problem is infeasible: no plan has these marginals without using tuples "
-                f"that cost +inf; a share of at least {min(1, excess / 2 / k):.2g} of the mass has no place"
+                f"that cost +inf; at least {min(1, excess / 2 / k):.2g} of the mass has no place"
             )

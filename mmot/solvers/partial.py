@@ -14,6 +14,7 @@ from mmot.problem import Options, Problem
 from mmot.result import Result
 from mmot.solvers.certificate import Certificate, checked_price
 from mmot.solvers.corner import corner_plan
+from mmot.types import EPS
 
 
 def solve_partial(
@@ -40,7 +41,7 @@ def solve_partial(
         larger = solve(whole, replace(options, tol=tol, potentials=start))
     except InfeasibleError:
         raise InfeasibleError(
-            f"the problem is infeasible: the tuples that do not cost +inf cannot carry mass={mass:g}"
+            f"the problem is infeasible: the tuples of finite cost cannot carry mass={mass:g}"
         ) from None
 
     best = Certificate(problem, options)
@@ -61,5 +62,6 @@ def solve_partial(
         best.offer_bound(f, least)
     if larger.converged:
         best.noise += objective.least_pairing(whole, larger.potentials)[1]
+        best.noise += (k + 2) * EPS * abs(cost.idle) * whole.mass
         best.excusable = math.inf
     return best.result()

@@ -24,13 +24,9 @@ FALL = 2.0
 """The ratio of one `reg` to the next."""
 REACH = 6.0
 """Tuples join the pool below a reduced cost, the horizon, of at least this many times `reg`."""
-KEPT_PER_ROW = 6
-"""The horizon stops falling with `reg` once the pool is this small: Newton steps need the rest."""
 DRAWS_PER_ROW = 8
 STEPS, ROUNDS = 3, 20
 """The most Newton steps between pricings, and pricings at one `reg`."""
-LOOSE, TIGHT = 0.005, 1e-3
-"""The marginal error that is sought at first, and at last."""
 
 
 class Smoothed(NamedTuple):
@@ -78,15 +74,24 @@ class Smoothing:
     def run(self, f: Vectors, reg: float) -> Smoothed:
         problem, options, pool = self.problem, self.options, self.pool
         floor, rounds, horizon = 1e-9 * reg, 0, REACH * reg
-        deepest = 15 + problem.rows / 60  # simplex steps get dearer with size
+        # Simplex steps get dearer with size, so larger problems go deeper and tighter.
+        deepest, loose = 15 + problem.rows / 60, min(max(4 / problem.rows, 0.005), 0.02)
+        # The horizon stops falling once the pool is this small: Newton steps need the rest.
+        wanted = min(len(problem.shape) + 1, 6) * problem.rows
         earlier: Vectors | None = None
-        earlier_slack = math.inf
+        earlier_slack, missed, complete = math.inf, math.inf, False
         while True:
-            tol = max(TIGHT, LOOSE * REACH * reg / horizon)
+            tol = loose * max(0.2, REACH * reg / horizon)
             f, slack, mass = self._balance(f, reg, horizon * 2 ** min(rounds, 8), tol)
             mean_slack = float(np.average(slack, weights=mass))
             cost_range = np.average(np.abs(pool.costs - pool.costs[mass.argmax()]), weights=mass)
-            new = self.oracle.search(f, horizon, pool.tuples[slack < 4]) / reg
+            # A pool that has just proved complete is good for one more `reg` without pricing.
+            complete = not complete and not rounds and missed < 0.3 and self.ascent.error() < tol
+            new = (
+                np.empty(0)
+                if complete
+                else self.oracle.search(f, horizon, pool.tuples[slack < 4]) / reg
+            )
             options.clock.tick(self.oracle.best.residual())
             mass, slack = np.append(mass, np.zeros(len(new))), np.append(slack, new)
             violation, rounds = -new.min(initial=0), rounds + 1
@@ -103,7 +108,6 @@ class Smoothing:
             ):
                 return Smoothed(list(f), horizon, mass, (tiny or flat) and mean_slack > 2)
             if ready or rounds >= ROUNDS:
-                wanted = KEPT_PER_ROW * problem.rows
                 if wanted < len(slack):
                     horizon = min(horizon, reg * np.partition(slack, wanted)[wanted])
                 horizon = max(horizon, REACH * reg / FALL)

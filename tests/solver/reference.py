@@ -110,4 +110,4 @@ def assert_proved(result, tensor, weights, free=(), scale=None):
 
 def tiny(weights):
     """Points too light to register each get an atom beyond those of the vertex."""
-    return sum(int(((0 < a) & (a < 1e-11 * np.sum(a))).sum()) for a in map(np.asarray, weights))
+    return sum(int(((a > 0) & (a < 1e-11 * np.sum(a))).sum()) for a in map(np.asarray, weights))
