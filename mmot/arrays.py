@@ -4,14 +4,14 @@ Large arrays stay where they live, such as on a GPU. Vectors over points stay in
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from mmot.compiled import thread_count, thread_map
 from mmot.kernels import exponential
-from mmot.types import Array, Floats
+from mmot.types import Array, Floats, Ints
 
 THREADED = 1 << 20
 BETWEEN_SIGNALS = 1 << 27
@@ -23,6 +23,33 @@ def namespace(array: Array) -> Any:
     from array_api_compat import array_namespace
 
     return array_namespace(array)
+
+
+def on_device(values: Any) -> bool:
+    """Whether `values` is a PyTorch or CuPy array on a GPU. Any other is read through numpy."""
+    return getattr(values, "is_cuda", False) is True or type(values).__module__ == "cupy"
+
+
+def is_single(array: Array) -> bool:
+    return bool(array.dtype == namespace(array).float32)
+
+
+def double(array: Array) -> Array:
+    xp = namespace(array)
+    return array if array.dtype == xp.float64 else xp.astype(array, xp.float64)
+
+
+def copied(array: Array) -> Array:
+    """A copy in C order."""
+    xp = namespace(array)
+    if xp is np:
+        return array.copy()
+    return xp.reshape(xp.asarray(xp.reshape(array, (-1,)), copy=True), tuple(array.shape))
+
+
+def entries(array: Array, indices: Sequence[Ints]) -> Array:
+    """``array[indices]``, for one host array of indices on each axis."""
+    return array[tuple(beside(index, array) for index in indices)]
 
 
 def to_host(array: Array) -> Floats:
@@ -40,12 +67,12 @@ def beside(values: np.ndarray, like: Array) -> Array:
     if xp is np:
         return values
     dtype = like.dtype if values.dtype.kind == "f" else None
-    return xp.asarray(values, dtype=dtype, device=like.device)
+    return xp.asarray(np.require(values, requirements=["C", "W"]), dtype=dtype, device=like.device)
 
 
 def trusted(like: Array) -> float:
     """The least sum of results of `exp_affine` that dwarfs what was flushed to zero."""
-    return 1e-125 if namespace(like).finfo(like.dtype).bits == 64 else 1e-24
+    return 1e-24 if is_single(like) else 1e-125
 
 
 def _in_slices(work: Callable[[slice], None], count: int, each: int) -> None:
@@ -66,7 +93,10 @@ def exp_affine(
     """exp(scale * matrix + rows[:, None] + columns). numpy writes it into `out`, if given."""
     xp = namespace(matrix)
     if xp is not np:
-        return xp.exp(scale * matrix + columns + rows[:, None])
+        exponents = scale * matrix
+        exponents += columns
+        exponents += rows[:, None]
+        return xp.exp(exponents)
     out = np.empty(matrix.shape) if out is None else out
     _in_slices(
         lambda s: exponential.exp_affine(matrix[s], scale, rows[s], columns, out[s]), *matrix.shape

@@ -20,7 +20,7 @@ except ModuleNotFoundError as error:
         "mmot.torch needs PyTorch: pip install torch", name="torch"
     ) from error
 
-from mmot import checks
+from mmot import arrays, checks
 from mmot._solve import solve
 from mmot.costs.barycenter import BarycenterCost
 from mmot.costs.pairwise import PairwiseCost
@@ -62,13 +62,17 @@ def _tensors(values: Any) -> list[Tensor]:
     return [t for v in values for t in _tensors(v)] if isinstance(values, list | tuple) else []
 
 
-def _plain(values: Any) -> Any:
-    """The argument with numpy arrays in place of its tensors."""
+def _plain(values: Any, stay: int = -1) -> Any:
+    """The argument with numpy arrays in place of its tensors.
+
+    Tensors on a GPU that are nested `stay` deep are only detached, so that sweeps run there.
+    """
     if isinstance(values, Tensor):
-        return values.detach().cpu().double().numpy()
+        values = values.detach()
+        return values if stay == 0 and arrays.on_device(values) else values.cpu().double().numpy()
     if isinstance(values, Mapping):
-        return {key: _plain(v) for key, v in values.items()}
-    return [_plain(v) for v in values] if isinstance(values, list | tuple) else values
+        return {key: _plain(v, stay - 1) for key, v in values.items()}
+    return [_plain(v, stay - 1) for v in values] if isinstance(values, list | tuple) else values
 
 
 def _double(values: Any, device: torch.device) -> Tensor:
@@ -199,7 +203,7 @@ def loss(cost: Any, weights: Any = None, **options: Any) -> Tensor:
     def transport(plan: Plan, device: torch.device) -> Tensor:
         return _paid(cost, plan, range(len(plan.shape)), device)
 
-    return _optimal_value(_plain(cost), cost, weights, options, transport)
+    return _optimal_value(_plain(cost, 0), cost, weights, options, transport)
 
 
 def pairwise_loss(tables: Mapping[Edge, Any], weights: Any = None, **options: Any) -> Tensor:
@@ -218,7 +222,7 @@ def pairwise_loss(tables: Mapping[Edge, Any], weights: Any = None, **options: An
     def transport(plan: Plan, device: torch.device) -> Tensor:
         return torch.stack([_paid(t, plan, edge, device) for edge, t in tables.items()]).sum()
 
-    return _optimal_value(PairwiseCost(_plain(tables)), tables, weights, options, transport)
+    return _optimal_value(PairwiseCost(_plain(tables, 1)), tables, weights, options, transport)
 
 
 def points_loss(
@@ -249,7 +253,7 @@ def points_loss(
         )
     points = checks.per_marginal(points, "points")
     pairs = list(combinations(range(len(points)), 2) if edges is None else edges)
-    cost = PairwiseCost.from_points(_plain(points), metric, pairs, _plain(edge_weights))
+    cost = PairwiseCost.from_points(_plain(points, 1), metric, pairs, _plain(edge_weights))
 
     def transport(plan: Plan, device: torch.device) -> Tensor:
         x = _clouds(points, device)

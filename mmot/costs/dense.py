@@ -1,19 +1,21 @@
 """A cost given entry by entry."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from mmot import checks
+from mmot import arrays
 from mmot.blocks import MatrixView
 from mmot.compiled import thread_count, thread_map
 from mmot.costs.base import ROUGH_REG, Cost, Priced, large_offset
+from mmot.costs.placement import cost_array, in_precision
 from mmot.errors import InfeasibleError
 from mmot.gibbs.dense import DenseGibbs
 from mmot.kernels.shortlist import Shortlist, scan
 from mmot.memory import require_room
-from mmot.types import Floats, Ints, Vectors
+from mmot.types import Array, Floats, Ints, Vectors
 
 INSTEAD = "describe the cost by mmot.PairwiseCost, mmot.BarycenterCost or mmot.FunctionCost"
 THREADED = 1 << 21
@@ -22,12 +24,18 @@ BETWEEN_SIGNALS = 1 << 26
 
 
 class DenseCost(Cost):
-    """Wraps a float64 tensor without copying it."""
+    """Wraps a tensor without copying it. If that is on a GPU, entropic sweeps run there."""
 
-    def __init__(self, tensor: Floats) -> None:
-        self.tensor, self.shape = tensor.view(), tensor.shape
-        self.tensor.flags.writeable = False
-        self._source = tensor
+    def __init__(self, array: Array) -> None:
+        self.array, self.shape = array, tuple(array.shape)
+
+    @cached_property
+    def tensor(self) -> Floats:
+        """The cost on the host, which pricing needs. Read-only."""
+        require_room(self.shape, "the dense cost", INSTEAD)
+        tensor = arrays.to_host(self.array).view()
+        tensor.flags.writeable = False
+        return tensor
 
     @classmethod
     def checked(cls, values: Any) -> "DenseCost":
@@ -36,19 +44,20 @@ class DenseCost(Cost):
             raise ValueError("cost is a dict; wrap matrices on edges in mmot.PairwiseCost")
         if callable(values):
             raise ValueError("cost is a function; wrap it in mmot.FunctionCost(fn, points)")
-        require_room(tuple(getattr(values, "shape", ())), "the dense cost", INSTEAD)
-        tensor = checks.real_array(values, "cost")
-        if tensor.ndim < 2 or tensor.size == 0:
+        if not arrays.on_device(values):
+            require_room(tuple(getattr(values, "shape", ())), "the dense cost", INSTEAD)
+        tensor, least = cost_array(values, "cost")
+        if tensor.ndim < 2 or 0 in tensor.shape:
             raise ValueError(
                 f"cost needs one axis for each of two or more marginals, and none may be empty; "
-                f"its shape is {tensor.shape}"
+                f"its shape is {tuple(tensor.shape)}"
             )
-        if checks.check_cost_values(tensor, "cost") == math.inf:
+        if least == math.inf:
             raise InfeasibleError("the problem is infeasible: every entry of cost is +inf")
         return cls(tensor)
 
     def evaluate(self, indices: Ints) -> Floats:
-        return self.tensor[tuple(indices.T)]
+        return arrays.to_host(arrays.entries(self.array, list(indices.T)))
 
     def price(
         self, potentials: Vectors, *, threshold: float, limit: int, deadline: float
@@ -71,23 +80,28 @@ class DenseCost(Cost):
         return self.tensor
 
     def matrix(self) -> Floats:
-        return self._source
+        return arrays.to_host(self.array)
 
     def block(self, view: MatrixView, rows: range) -> Floats:
         return self.tensor.reshape(view.rows, view.width)[rows.start : rows.stop]
 
     def gibbs(self, reg: float) -> DenseGibbs:
-        return DenseGibbs(self.tensor, reg)
+        return self.gibbs_within(reg, 0.0)
+
+    def gibbs_within(self, reg: float, tol: float) -> DenseGibbs:
+        on_host = isinstance(self.array, np.ndarray)
+        return DenseGibbs(self.tensor if on_host else in_precision(self.array, self, reg, tol), reg)
 
     def rough_reg(self, spread: float) -> float:
         return ROUGH_REG * spread
 
     def take(self, keep: list[Ints]) -> "DenseCost":
-        return DenseCost(self.tensor[np.ix_(*keep)])
+        return DenseCost(arrays.entries(self.array, np.ix_(*keep)))
 
     def without_offset(self) -> tuple[Cost, float]:
         if not large_offset(self.sample_values()):
             return self, 0.0
         # The sample may have met nothing but penalties, so ask again beside the true least.
-        offset = large_offset(np.append(self.sample_values(), self.tensor.min()))
-        return (DenseCost(self.tensor - offset), offset) if offset else (self, 0.0)
+        least = float(arrays.namespace(self.array).min(self.array))
+        offset = large_offset(np.append(self.sample_values(), least))
+        return (DenseCost(arrays.double(self.array) - offset), offset) if offset else (self, 0.0)

@@ -5,29 +5,53 @@ from typing import Any
 
 import numpy as np
 
-from mmot import checks
+from mmot import arrays
+from mmot.costs.placement import cost_array
 from mmot.memory import require_room
-from mmot.types import Floats
+from mmot.types import Array, Floats
 
 Metric = str | Callable[[Floats, Floats], Any]
 
 LINE_POWERS = {"sqeuclidean": 2, "euclidean": 1, "cityblock": 1, "chebyshev": 1}
 """Metrics that are the convex function |x - y| ** power on the line."""
+DEVICE_POWERS = {"sqeuclidean": 1.0, "euclidean": 0.5, "coulomb": -0.5}
+"""Metrics that are computed on a GPU, as powers of the squared distance."""
 
 
-def metric_matrix(x: Floats, y: Floats, metric: Metric, weight: float, name: str) -> Floats:
-    """`weight` times the metric between each point of `x` and each of `y`."""
-    from scipy.spatial.distance import cdist
+def metric_matrix(
+    x: Floats, y: Floats, metric: Metric, weight: float, name: str, like: Array = None
+) -> Array:
+    """`weight` times the metric between each point of `x` and each of `y`.
 
+    With an array `like`, the result is on its device, and in float32 if that array is.
+    """
     require_room((len(x), len(y)), name, "use fewer points, or mmot.FunctionCost")
     x, y = x.reshape(len(x), -1), y.reshape(len(y), -1)
+    if like is None:
+        matrix = _on_host(x, y, metric)
+        matrix *= weight
+        return cost_array(matrix, name)[0]
+    xp, double = arrays.namespace(like), arrays.double(like)
+    if isinstance(metric, str) and metric in DEVICE_POWERS:
+        step, b = max(1, (1 << 26) // y.size), arrays.beside(y, double)
+        blocks = (
+            arrays.beside(x[first : first + step], double) for first in range(0, len(x), step)
+        )
+        matrix = (
+            xp.concat([xp.sum((a[:, None] - b) ** 2, axis=2) for a in blocks])
+            ** DEVICE_POWERS[metric]
+        )
+    else:
+        matrix = arrays.beside(_on_host(x, y, metric), double)
+    matrix = cost_array(weight * matrix, name)[0]
+    narrow = xp.astype(matrix, xp.float32) if arrays.is_single(like) else matrix
+    return narrow if xp.all(xp.isinf(narrow) == xp.isinf(matrix)) else matrix
+
+
+def _on_host(x: Floats, y: Floats, metric: Metric) -> Floats:
+    from scipy.spatial.distance import cdist
+
     with np.errstate(divide="ignore", invalid="ignore"):
         if callable(metric):
-            matrix = cdist(x, y, lambda a, b: np.asarray(metric(a, b)).item())
-        elif metric == "coulomb":
-            matrix = 1 / cdist(x, y)
-        else:
-            matrix = cdist(x, y, metric)
-        matrix *= weight
-    checks.check_cost_values(matrix, name)
-    return matrix
+            return cdist(x, y, lambda a, b: np.asarray(metric(a, b)).item())
+        return 1 / cdist(x, y) if metric == "coulomb" else cdist(x, y, metric)

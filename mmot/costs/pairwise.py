@@ -8,18 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from mmot import checks
+from mmot import arrays, checks
 from mmot.costs.base import ROUGH_REG, SMALL, Cost, Part, Priced, large_offset
 from mmot.costs.dense import DenseCost
 from mmot.costs.graph_pricing import Brancher, Matrices, price_by_elimination
 from mmot.costs.graphs import independent_blocks
 from mmot.costs.metrics import LINE_POWERS, Metric, metric_matrix
+from mmot.costs.placement import cost_array, in_precision
 from mmot.elimination import Factor, Order, elimination_order, total
 from mmot.gibbs.base import Gibbs
 from mmot.gibbs.dense import DenseGibbs
 from mmot.gibbs.graph import GraphGibbs
 from mmot.memory import array_limit, require_room
-from mmot.types import Floats, Ints, Shape, Vectors
+from mmot.types import Array, Floats, Ints, Shape, Vectors
+
+Held = dict[tuple[int, int], Array]
+"""The matrix of each edge (i, j), i < j, where it lives: on the host or on a GPU."""
+Terms = list[tuple[int, int, float]]
 
 TABLE_LIMIT = 40_000_000
 """The largest table with which pricing goes by elimination."""
@@ -53,15 +58,17 @@ class PairwiseCost(Cost):
         if not isinstance(matrices, Mapping) or not (matrices or shape):
             raise ValueError("matrices must be a dict from edges (i, j) to arrays, not empty")
         sizes = {i: checks.whole_number(n, f"shape[{i}]", 1) for i, n in enumerate(shape or ())}
-        self.matrices: Matrices = {}
-        copies: dict[tuple[int, bool], Floats] = {}
+        self.held: Held = {}
+        copies: dict[tuple[int, bool], Array] = {}
+        like = next((values for values in matrices.values() if arrays.on_device(values)), None)
         for edge, values in list(matrices.items()):
             i, j = _checked_edge(edge, len(shape) if shape else None)
             name = f"the matrix on edge {(i, j)}"
-            matrix = checks.real_array(values, name)
-            if matrix.ndim != 2 or not matrix.size:
+            matrix, _ = cost_array(values, name)
+            if matrix.ndim != 2 or 0 in matrix.shape:
                 raise ValueError(f"{name} must have two axes, neither empty, not {matrix.shape}")
-            checks.check_cost_values(matrix, name)
+            if like is not None and isinstance(matrix, np.ndarray):
+                matrix = arrays.beside(matrix, arrays.double(like))
             for axis, n in zip((i, j), matrix.shape):
                 if sizes.setdefault(axis, n) != n:
                     raise ValueError(
@@ -70,8 +77,8 @@ class PairwiseCost(Cost):
                     )
             key = id(values), i < j  # one matrix on many edges is copied once
             if key not in copies:
-                copies[key] = (matrix if i < j else matrix.T).copy()
-            _add(self.matrices, (min(i, j), max(i, j)), copies[key])
+                copies[key] = arrays.copied(matrix if i < j else matrix.T)
+            _add(self.held, (min(i, j), max(i, j)), copies[key])
         if len(sizes) <= max(sizes):
             missing = next(i for i in range(max(sizes)) if i not in sizes)
             raise ValueError(
@@ -99,7 +106,9 @@ class PairwiseCost(Cost):
             By default all pairs.
         edge_weights : array with one number for each edge, optional
         """
-        sets = checks.point_sets(points)
+        given = checks.per_marginal(points, "points")
+        like = next((x for x in given if arrays.on_device(x)), None)
+        sets = checks.point_sets([arrays.to_host(x) if arrays.on_device(x) else x for x in given])
         if not isinstance(metric, str) and not callable(metric):
             raise ValueError(f"metric must be a name or a function of two points, not {metric!r}")
         pairs = combinations(range(len(sets)), 2) if edges is None else edges
@@ -113,13 +122,18 @@ class PairwiseCost(Cost):
             and metric in LINE_POWERS
             and (factors >= 0).all()
         ):
-            return _LineCost([x.ravel() for x in sets], metric, terms)
-        return _trusted(tuple(map(len, sets)), _metric_matrices(sets, metric, terms))
+            return _LineCost([x.ravel() for x in sets], metric, terms, like)
+        return _trusted(tuple(map(len, sets)), _metric_matrices(sets, metric, terms, like))
+
+    @cached_property
+    def matrices(self) -> Matrices:
+        """The matrix of each edge (i, j), i < j, on the host."""
+        return {edge: arrays.to_host(matrix) for edge, matrix in self.held.items()}
 
     @cached_property
     def _order(self) -> Order:
         singles = ((axis,) for axis in range(len(self.shape)))
-        return elimination_order(self.shape, tuple(sorted((*self.matrices, *singles))))
+        return elimination_order(self.shape, tuple(sorted((*self.held, *singles))))
 
     @cached_property
     def _brancher(self) -> Brancher:
@@ -127,13 +141,13 @@ class PairwiseCost(Cost):
 
     def narrow(self) -> bool:
         """Whether the tables of an elimination are small enough to price with."""
-        held = max((matrix.size for matrix in self.matrices.values()), default=0)
+        held = max((self.shape[i] * self.shape[j] for i, j in self.held), default=0)
         return self._order.largest_table <= max(held, min(TABLE_LIMIT, array_limit() // 32))
 
     def evaluate(self, indices: Ints) -> Floats:
         costs, columns = np.zeros(len(indices)), np.ascontiguousarray(indices.T)
-        for (i, j), matrix in self.matrices.items():
-            costs += matrix[columns[i], columns[j]]
+        for (i, j), matrix in self.held.items():
+            costs += arrays.to_host(arrays.entries(matrix, (columns[i], columns[j])))
         return costs
 
     def price(
@@ -170,47 +184,59 @@ class PairwiseCost(Cost):
         return self.matrices[0, 1] if self.matrices else self.to_dense()
 
     def gibbs(self, reg: float) -> Gibbs:
-        if len(self.shape) == 2 and self.matrices:
-            return DenseGibbs(self.matrix(), reg)
-        if math.prod(self.shape) <= SMALL // 4 and len(self.shape) < 32:
+        return self.gibbs_within(reg, 0.0)
+
+    def gibbs_within(self, reg: float, tol: float) -> Gibbs:
+        held = self.held
+        if any(not isinstance(matrix, np.ndarray) for matrix in held.values()):
+            single = all(arrays.is_single(matrix) for matrix in held.values())
+            single = single and arrays.is_single(
+                in_precision(next(iter(held.values())), self, reg, tol)
+            )
+            held = held if single else {edge: arrays.double(m) for edge, m in held.items()}
+        elif 2 < len(self.shape) < 32 and math.prod(self.shape) <= SMALL // 4:
             return DenseGibbs(self.to_dense(), reg)
-        return GraphGibbs(self.shape, self.matrices, reg)
+        if len(self.shape) == 2 and held:
+            return DenseGibbs(held[0, 1], reg)
+        return GraphGibbs(self.shape, held, reg)
 
     def rough_reg(self, spread: float) -> float | None:
         return ROUGH_REG * spread * min(1, 3 / len(self.shape)) ** 1.5 if self.narrow() else None
 
     def take(self, keep: list[Ints]) -> "PairwiseCost":
-        matrices = {(i, j): m[np.ix_(keep[i], keep[j])] for (i, j), m in self.matrices.items()}
-        return _trusted(tuple(map(len, keep)), matrices)
+        held = {
+            (i, j): arrays.entries(m, np.ix_(keep[i], keep[j])) for (i, j), m in self.held.items()
+        }
+        return _trusted(tuple(map(len, keep)), held)
 
     def without_offset(self) -> tuple[Cost, float]:
         if not large_offset(self.sample_values()):
             return self, 0.0
         offsets = {edge: large_offset(m.ravel()) for edge, m in self.matrices.items()}
-        lowered = {edge: matrix - offsets[edge] for edge, matrix in self.matrices.items()}
+        lowered = {edge: arrays.double(m) - offsets[edge] for edge, m in self.held.items()}
         return _trusted(self.shape, lowered), math.fsum(offsets.values())
 
     def split(self, fixed: list[int]) -> list[Part] | None:
-        blocks = independent_blocks(len(self.shape), list(self.matrices), fixed)
+        blocks = independent_blocks(len(self.shape), list(self.held), fixed)
         parts = []
         for axes, edges in blocks:
             place = {axis: number for number, axis in enumerate(axes)}
-            matrices = {(place[i], place[j]): self.matrices[i, j] for i, j in edges}
-            cost = _trusted(tuple(self.shape[axis] for axis in axes), matrices)
-            parts.append(Part(axes, DenseCost(cost.matrix()) if len(axes) == 2 else cost))
+            held = {(place[i], place[j]): self.held[i, j] for i, j in edges}
+            cost = _trusted(tuple(self.shape[axis] for axis in axes), held)
+            parts.append(Part(axes, DenseCost(held[0, 1]) if len(axes) == 2 and held else cost))
         return parts if len(parts) > 1 else None
 
 
 class _LineCost(PairwiseCost):
     """Convex terms on the line. The quantile coupling solves it, so matrices wait until needed."""
 
-    def __init__(self, points: Vectors, metric: str, terms: list[tuple[int, int, float]]) -> None:
-        self._points, self._metric, self._terms = points, metric, terms
+    def __init__(self, points: Vectors, metric: str, terms: Terms, like: Array) -> None:
+        self._points, self._metric, self._terms, self._like = points, metric, terms, like
         self.shape = tuple(map(len, points))
 
     @cached_property
-    def matrices(self) -> Matrices:  # type: ignore[override]
-        return _metric_matrices(self._points, self._metric, self._terms)
+    def held(self) -> Held:  # type: ignore[override]
+        return _metric_matrices(self._points, self._metric, self._terms, self._like)
 
     def evaluate(self, indices: Ints) -> Floats:
         x = [points[column] for points, column in zip(self._points, indices.T)]
@@ -223,15 +249,15 @@ class _LineCost(PairwiseCost):
         return self._points
 
 
-def _trusted(shape: Shape, matrices: Matrices) -> PairwiseCost:
+def _trusted(shape: Shape, held: Held) -> PairwiseCost:
     """A cost on matrices that are checked and private already."""
     cost = PairwiseCost.__new__(PairwiseCost)
-    cost.shape, cost.matrices = shape, matrices
+    cost.shape, cost.held = shape, held
     return cost
 
 
-def _add(matrices: Matrices, edge: tuple[int, int], matrix: Floats) -> None:
-    matrices[edge] = matrices[edge] + matrix if edge in matrices else matrix
+def _add(held: Held, edge: tuple[int, int], matrix: Array) -> None:
+    held[edge] = arrays.double(held[edge]) + matrix if edge in held else matrix
 
 
 def _checked_edge(edge: Any, k: int | None) -> tuple[int, int]:
@@ -244,13 +270,12 @@ def _checked_edge(edge: Any, k: int | None) -> tuple[int, int]:
     return i, j
 
 
-def _metric_matrices(
-    points: Vectors, metric: Metric, terms: list[tuple[int, int, float]]
-) -> Matrices:
+def _metric_matrices(points: Vectors, metric: Metric, terms: Terms, like: Array) -> Held:
     cells = sum(len(points[i]) * len(points[j]) for i, j, _ in terms)
     require_room((cells,), "the set of edge matrices", "use fewer points or edges")
-    matrices: Matrices = {}
+    held: Held = {}
     for i, j, weight in terms:
-        matrix = metric_matrix(points[i], points[j], metric, weight, f"the cost on edge {(i, j)}")
-        _add(matrices, (min(i, j), max(i, j)), matrix if i < j else matrix.T.copy())
-    return matrices
+        name = f"the cost on edge {(i, j)}"
+        matrix = metric_matrix(points[i], points[j], metric, weight, name, like)
+        _add(held, (min(i, j), max(i, j)), matrix if i < j else arrays.copied(matrix.T))
+    return held
