@@ -15,7 +15,7 @@ from mmot.costs.graph_pricing import Brancher, Matrices, price_by_elimination
 from mmot.costs.graphs import independent_blocks
 from mmot.costs.metrics import LINE_POWERS, Metric, metric_matrix
 from mmot.costs.placement import cost_array, in_precision
-from mmot.elimination import Factor, Order, elimination_order, total
+from mmot.elimination import Factor, Order, elimination_order
 from mmot.gibbs.base import Gibbs
 from mmot.gibbs.dense import DenseGibbs
 from mmot.gibbs.graph import GraphGibbs
@@ -175,10 +175,7 @@ class PairwiseCost(Cost):
 
     def to_dense(self) -> Floats:
         require_room(self.shape, "the dense cost", "pass the cost itself to mmot.solve instead")
-        tensor, axes = np.zeros(self.shape), tuple(range(len(self.shape)))
-        for edge, matrix in self.matrices.items():
-            tensor += total([Factor(edge, matrix)], axes)
-        return tensor
+        return _tabulated(self.shape, self.matrices)
 
     def matrix(self) -> Floats:
         return self.matrices[0, 1] if self.matrices else self.to_dense()
@@ -187,17 +184,16 @@ class PairwiseCost(Cost):
         return self.gibbs_within(reg, 0.0)
 
     def gibbs_within(self, reg: float, tol: float) -> Gibbs:
-        held = self.held
+        held, k, small = self.held, len(self.shape), SMALL // 4
         if any(not isinstance(matrix, np.ndarray) for matrix in held.values()):
+            first, small = next(iter(held.values())), 32 * SMALL  # a GPU favours few, large steps
             single = all(arrays.is_single(matrix) for matrix in held.values())
-            single = single and arrays.is_single(
-                in_precision(next(iter(held.values())), self, reg, tol)
-            )
-            held = held if single else {edge: arrays.double(m) for edge, m in held.items()}
-        elif 2 < len(self.shape) < 32 and math.prod(self.shape) <= SMALL // 4:
-            return DenseGibbs(self.to_dense(), reg)
-        if len(self.shape) == 2 and held:
+            if not (single and arrays.is_single(in_precision(first, self, reg, tol))):
+                held = {edge: arrays.double(matrix) for edge, matrix in held.items()}
+        if k == 2 and held:
             return DenseGibbs(held[0, 1], reg)
+        if k < 24 and math.prod(self.shape) <= small:
+            return DenseGibbs(_tabulated(self.shape, held), reg)
         return GraphGibbs(self.shape, held, reg)
 
     def rough_reg(self, spread: float) -> float | None:
@@ -254,6 +250,14 @@ def _trusted(shape: Shape, held: Held) -> PairwiseCost:
     cost = PairwiseCost.__new__(PairwiseCost)
     cost.shape, cost.held = shape, held
     return cost
+
+
+def _tabulated(shape: Shape, held: Held) -> Array:
+    like = next(iter(held.values()), np.empty(0))
+    tensor = arrays.namespace(like).zeros(shape, dtype=like.dtype, device=like.device)
+    for edge, matrix in held.items():
+        tensor += Factor(edge, matrix).spread(tuple(range(len(shape))))
+    return tensor
 
 
 def _add(held: Held, edge: tuple[int, int], matrix: Array) -> None:
