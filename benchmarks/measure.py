@@ -26,7 +26,7 @@ FAST_SECONDS = 2.0
 Row = dict[str, Any]
 
 
-def _memory_mb(field: str) -> float | None:
+def memory_mb(field: str) -> float | None:
     """This process's resident memory, now ("VmRSS") or at its peak ("VmHWM"), on Linux."""
     status = Path("/proc/self/status")
     found = re.search(rf"{field}:\s*(\d+)", status.read_text()) if status.exists() else None
@@ -68,10 +68,10 @@ def _steps(case: Case, solver: Solver, seed: int, tiny: bool, limit: float | Non
     else:
         with suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")  # the peak starts again from here
-        before = _memory_mb("VmRSS")
+        before = memory_mb("VmRSS")
         with _alarm(limit):
             output, first, compiled = _timed(run.call)
-        peak = _memory_mb("VmHWM")
+        peak = memory_mb("VmHWM")
         extra = peak - before if peak and before else None
         if isinstance(problem, Table | Help):  # the runner watches the command's own process
             peak = extra = None

@@ -37,7 +37,7 @@ class FairProjection:
     max_vectors : int
         For scores of shape (n, d): quantise down to this many vectors over all groups.
     time_limit : float
-        For scores of shape (n, d): seconds allowed for finding the coupling.
+        For scores of shape (n, d): seconds to search for the best coupling of 3 or more groups.
 
     Examples
     --------

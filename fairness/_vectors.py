@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.core.event import install_recorder
 
 import mmot
 from fairness._rules import Listed, barycenter_of, squares
@@ -12,6 +13,7 @@ from mmot.compiled import thread_count
 
 _FEWEST_PER_GROUP = 8  # however many groups share the budget: with one, every result is the same
 _MAX_ENTRIES = 2 * 10**7  # a coupling has about one tuple per vector, and an entry per group
+_SEARCHES = 3
 _LLOYD_STEPS = 12
 _SAMPLE_PER_CENTRE = 100
 
@@ -56,10 +58,11 @@ def couple(table: Table, max_vectors: int, time_limit: float) -> Joint:
 
     The other matches each group optimally with the largest. Its cost is the part of the full
     cost, sum of pi_s pi_t |z_s - z_t|^2 over pairs, that involves that group: a lower bound too.
+    It needs only two-marginal solves and runs to its end, so no clock makes the result worse.
     """
     table, cells = quantise(table, max_vectors)
-    results = [barycenter_of(table, time_limit=time_limit, strict=False).result]
-    if not results[0].converged and len(table.labels) > 2:
+    results = [_search(table, time_limit)] if len(table.labels) > 2 else []
+    if not (results and results[0].converged):
         hub = int(table.shares.argmax())
         others = [group for group in range(len(table.labels)) if group != hub]
         star = mmot.PairwiseCost.from_points(
@@ -68,7 +71,7 @@ def couple(table: Table, max_vectors: int, time_limit: float) -> Joint:
             edge_weights=table.shares[hub] * table.shares[others],
         )
         weights = [w / w.sum() for w in table.weights]
-        results.append(mmot.solve(star, weights, time_limit=time_limit, strict=False))
+        results.append(mmot.solve(star, weights, strict=False))
     plans: list[Any] = [result.plan for result in results]
     cost = mmot.BarycenterCost(table.scores, table.shares)
     values = [float(plan.mass @ cost.evaluate(plan.indices)) for plan in plans]
@@ -77,8 +80,21 @@ def couple(table: Table, max_vectors: int, time_limit: float) -> Joint:
     return Joint(table, *_cover(table, best.indices, best.mass), max(float(gap), 0.0), cells)
 
 
+def _search(table: Table, time_limit: float) -> "mmot.Result":
+    """mmot's exact barycenter. A search that lost time to compiling the solver starts again."""
+    for _ in range(_SEARCHES):
+        with install_recorder("numba:compile") as compiled:
+            result = barycenter_of(table, time_limit=time_limit, strict=False).result
+        if result.converged or not compiled.buffer:
+            break
+    return result
+
+
 def _cover(table: Table, indices: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Give a tuple to each vector whose weight lies under the solver's tolerance."""
+    """Give a tuple to each vector that has none, since every row must be served.
+
+    mmot may leave out a point that weighs less than its tolerance, above all a distant one.
+    """
     tuples, masses = [indices[mass > 0]], [mass[mass > 0]]
     for group, (scores, weights) in enumerate(zip(table.scores, table.weights)):
         column = tuples[0][:, group]

@@ -2,6 +2,7 @@
 
 import bisect
 import numbers
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,14 +21,17 @@ except ImportError as error:
 __all__ = ["project"]
 
 _FAN_IN = 4
+_ROWS_AT_ONCE = 1 << 19
 _EXACT, _COARSEST = -1074, 1023  # every float is a multiple of 2**-1074
 
 
 class _Summary(NamedTuple):
-    """The table of scores rounded down to multiples of ``2**level``."""
+    """The table of scores rounded down to multiples of ``2**level``, and their true range."""
 
     table: Table
     level: int
+    low: float
+    high: float
 
 
 def project(
@@ -100,14 +104,29 @@ def _boxed(summary: _Summary) -> Any:
     return pandas.Series(np.fromiter([summary], object), name="summary")
 
 
+def _slices(part: Any) -> Iterator[Any]:
+    """Dask joins many Parquet files into one partition when few of their columns are read."""
+    for start in range(0, len(part), _ROWS_AT_ONCE):
+        yield part.iloc[start : start + _ROWS_AT_ONCE]
+
+
 def _summarise(part: Any, score: Any, groups: list[Any], limit: int) -> Any:
-    return _boxed(_shrink(tabulate(read_rows(part[score], part[groups])), _EXACT, limit))
+    summary = _Summary(Table([], [], []), _EXACT, np.inf, -np.inf)
+    for some in _slices(part):
+        rows = read_rows(some[score], some[groups])
+        added = _Summary(tabulate(rows), _EXACT, rows.scores.min(), rows.scores.max())
+        summary = _merged([summary, added], limit)
+    return _boxed(summary)
 
 
 def _combine(boxes: list[Any], limit: int) -> Any:
-    summaries = [box.iloc[0] for box in boxes]
-    level = max(summary.level for summary in summaries)
-    return _boxed(_shrink(merge([_coarsen(s.table, level) for s in summaries]), level, limit))
+    return _boxed(_merged([box.iloc[0] for box in boxes], limit))
+
+
+def _merged(summaries: list[_Summary], limit: int) -> _Summary:
+    tables, levels, lows, highs = zip(*summaries)
+    table = merge([_coarsen(table, max(levels)) for table in tables])
+    return _Summary(*_shrink(table, max(levels), limit), min(lows), max(highs))
 
 
 def _floor(scores: np.ndarray, level: int) -> np.ndarray:
@@ -124,10 +143,10 @@ def _coarsen(table: Table, level: int) -> Table:
     return Table(table.labels, [_floor(scores, level) for scores in table.scores], table.weights)
 
 
-def _shrink(table: Table, level: int, limit: int) -> _Summary:
+def _shrink(table: Table, level: int, limit: int) -> tuple[Table, int]:
     """Cells nest, so the final level and table do not depend on the order of merging."""
     if table.size <= limit:
-        return _Summary(table, level)
+        return table, level
 
     def fits(level: int) -> bool:
         steps = (np.count_nonzero(np.diff(_floor(x, level))) for x in table.scores)
@@ -136,13 +155,14 @@ def _shrink(table: Table, level: int, limit: int) -> _Summary:
     if not fits(_COARSEST):
         raise ValueError(f"max_scores={limit} is too few for {len(table.labels)} groups: raise it")
     level += bisect.bisect_left(range(level, _COARSEST), True, key=fits)
-    return _Summary(merge([_coarsen(table, level)]), level)
+    return merge([_coarsen(table, level)]), level
 
 
 def _fit(box: Any, seed: int) -> tuple[FairProjection, int]:
-    table, level = box.iloc[0]
-    middles = Table(table.labels, [_middle(x, level) for x in table.scores], table.weights)
-    return FairProjection(random_state=seed)._fit_table(merge([middles])), level
+    table, level, low, high = box.iloc[0]
+    middles = [_middle(x, level).clip(low, high) for x in table.scores]  # no probability over 1
+    table = merge([Table(table.labels, middles, table.weights)])
+    return FairProjection(random_state=seed)._fit_table(table), level
 
 
 def _transform(
@@ -155,10 +175,14 @@ def _transform(
     partition_info: Any = None,
 ) -> Any:
     model, level = fitted
-    fair = model.transform(
-        _middle(as_floats(part[score], "scores", "score"), level),
-        sensitive_features=part[groups],
-        keys=None if key is None else part[key],
-        random_state=[seed, partition_info["number"]],
-    )
-    return pandas.Series(fair, part.index, name="fair_score")
+    rng = np.random.default_rng([seed, partition_info["number"]])
+    fair = [
+        model.transform(
+            _middle(as_floats(some[score], "scores", "score"), level),
+            sensitive_features=some[groups],
+            keys=None if key is None else some[key],
+            random_state=rng,
+        )
+        for some in _slices(part)
+    ]
+    return pandas.Series(np.concatenate([[], *fair]), part.index, name="fair_score")

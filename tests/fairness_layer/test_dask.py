@@ -79,9 +79,11 @@ def test_each_pass_reads_for_itself_so_that_no_partition_waits_in_memory(key):
     assert sorted(reads[:6]) == sorted(reads[6:]) == list(range(6))
 
 
-def test_partitions_draw_independently():
+@pytest.mark.parametrize("partitions", [1, 2])
+def test_partitions_and_their_slices_draw_independently(monkeypatch, partitions):
+    monkeypatch.setattr(fairness.dask, "_ROWS_AT_ONCE", 1000)
     frame = pd.concat([people(1000)] * 2, ignore_index=True)
-    out = run(frame, 2, random_state=0)
+    out = run(frame, partitions, random_state=0)
     model = fairness.FairProjection().fit(frame.x, sensitive_features=frame.s)
     luck = out - model.expected(frame.x, sensitive_features=frame.s)
     assert abs(np.corrcoef(luck.to_numpy().reshape(2, -1))[0, 1]) < 0.12
@@ -114,3 +116,17 @@ def test_errors_name_the_cause():
         run(people(), 2, max_scores=2)
     with pytest.raises(ValueError, match="must be a Dask DataFrame"):
         fairness.dask.project(people(), **COLUMNS)
+
+
+def test_a_summary_keeps_probabilities_between_0_and_1():
+    frame = people(noise=1).assign(x=lambda f: (f.x - f.x.median()).clip(0, 1))
+    out = run(frame, 3, max_scores=100)
+    assert out.min() >= 0 and out.max() == 1
+
+
+@pytest.mark.parametrize("max_scores", [50, 10**6])
+def test_working_in_slices_changes_no_keyed_draw(monkeypatch, max_scores):
+    frame, options = people(noise=1), {"key": "id", "random_state": 0, "max_scores": max_scores}
+    expected = run(frame, 2, **options)
+    monkeypatch.setattr(fairness.dask, "_ROWS_AT_ONCE", 700)
+    pd.testing.assert_series_equal(run(frame, 2, **options), expected)

@@ -1,5 +1,6 @@
 import itertools
 
+import numba
 import numpy as np
 import pytest
 from scipy import optimize
@@ -61,6 +62,26 @@ def test_a_search_cut_short_still_gives_a_coupling_near_the_best(monkeypatch):
     assert_parity(model, x, s)
 
 
+@pytest.mark.parametrize(("groups", "excess"), [(2, 1e-9), (3, 0.05)])
+def test_with_no_time_at_all_the_groups_are_still_matched(groups, excess):
+    x, s = probabilities(200, groups)
+    hurried = FairProjection(time_limit=0).fit(x, sensitive_features=s)
+    assert hurried.cost_ <= (1 + excess) * fairness.cost_of_fairness(x, sensitive_features=s)
+
+
+def test_compiling_does_not_use_up_the_search(monkeypatch):
+    solve, kernel = mmot.barycenter, numba.njit(lambda: 0)
+
+    def slow_at_first(*arguments, **options):
+        options["time_limit"] *= bool(kernel.signatures)
+        kernel()
+        return solve(*arguments, **options)
+
+    monkeypatch.setattr(mmot, "barycenter", slow_at_first)
+    x, s = probabilities(60)
+    assert FairProjection(time_limit=600).fit(x, sensitive_features=s).gap_ < 1e-9
+
+
 def test_a_hundred_groups():
     x, s = probabilities(300, groups=100)
     assert_parity(FairProjection(time_limit=0.5).fit(x, sensitive_features=s), x, s)
@@ -106,9 +127,11 @@ def test_new_vectors_go_to_the_nearest_atom_of_their_group():
         fairness.project(x, sensitive_features=s, constraint=fairness.MeanVariance(1))
 
 
-def test_a_vector_of_negligible_weight_is_still_served():
-    x, s = probabilities(30)
-    weights = np.r_[1e-30, np.ones(29)]
+@pytest.mark.parametrize(("weight", "distance"), [(1e-30, 0), (1e-10, 1e6)])
+def test_a_vector_of_negligible_weight_is_still_served(weight, distance):
+    x, s = probabilities(60)
+    x[0] += distance
+    weights = np.r_[weight, np.ones(59)]
     assert np.isfinite(fairness.project(x, sensitive_features=s, sample_weight=weights)).all()
 
 
