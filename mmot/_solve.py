@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mmot import checks
-from mmot.clock import BUDGET, PROOF_BUDGET, Clock
+from mmot.clock import BUDGET, PROOF_BUDGET, Clock, SetUp
 from mmot.errors import ConvergenceError
 from mmot.problem import Options, Problem, make_problem
 from mmot.result import Result
@@ -52,9 +53,11 @@ def solve(
         The largest L1 error of a marginal, per unit mass: 1e-9 if exact and 1e-6 if entropic.
         For an exact solve it also bounds the gap, relative to the spread of the costs in use.
     max_iter : int, optional
-        The most pricing rounds (exact), or sweeps and Newton steps (entropic).
+        The most pricing rounds (exact), or sweeps and Newton steps (entropic). A problem that
+        splits into parts, such as a chain, has that many for each part.
     time_limit : float, optional
-        Seconds after which to return the best feasible plan and a valid bound.
+        Seconds after which to return the best feasible plan and a valid bound. The imports
+        and compilation of a first call are not counted.
     potentials_init : list of k arrays, optional
         A warm start, such as the potentials of a similar problem.
     progress : bool, optional
@@ -79,7 +82,8 @@ def solve(
     ValueError
         For bad input. `InfeasibleError` and `TooLargeError` are kinds of it.
     ConvergenceError
-        If `tol` is missed for any reason but the caller's `time_limit`.
+        If `tol` is missed for any reason but the caller's `time_limit`, or if that limit passes
+        before any feasible plan is found.
 
     Examples
     --------
@@ -96,6 +100,10 @@ def solve(
             result = _run(method, problem, constraints, options)
     finally:
         options.clock.close()
+    if result.status == "time_limit" and not (
+        problem.unbalanced or result.marginal_error <= options.tol
+    ):
+        result = replace(result, status="not_converged")
     if strict and result.status == "not_converged":
         raise ConvergenceError(_shortfall(result, options), result)
     return result
@@ -136,12 +144,14 @@ def _options(
 
 def _run(method: str, problem: Problem, constraints: Any, options: Options) -> Result:
     if constraints:
-        from mmot.solvers.constrained import solve_constrained
+        with SetUp.running():
+            from mmot.solvers.constrained import solve_constrained
 
         return solve_constrained(problem, constraints, options)
     if method == "quantile":
         return quantile.solve_quantile(problem)
-    from mmot.solvers.reductions import solve_reduced  # loads scipy and HiGHS
+    with SetUp.running():
+        from mmot.solvers.reductions import solve_reduced  # loads scipy and HiGHS
 
     return solve_reduced(problem, options)
 
@@ -151,6 +161,8 @@ def _shortfall(result: Result, options: Options) -> str:
         cause = f"it reached max_iter={options.max_iter}; raise that"
     elif options.clock.expired and options.clock.limited:
         cause = "it reached time_limit before it found a feasible plan; raise that"
+    elif options.clock.proof_abandoned and options.clock.limited:
+        cause = "its search found no feasible plan, and could not prove that there is none"
     elif options.clock.expired or options.clock.proof_abandoned:
         cause = (
             f"it passed the default budget ({BUDGET:.0f} s in all, {PROOF_BUDGET:.0f} s and 1e12 "

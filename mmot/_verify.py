@@ -15,7 +15,7 @@ from mmot.plans.sparse import SparsePlan
 from mmot.problem import Problem, make_problem
 from mmot.solvers.certificate import checked_price, proven_bound
 from mmot.solvers.corner import marginals_of
-from mmot.types import Floats, Vectors
+from mmot.types import EPS, Floats, Vectors
 
 LISTED = 1 << 25
 """Tuples up to which a factored plan is scored entry by entry."""
@@ -193,8 +193,13 @@ def _bound(problem: Problem, f: Vectors, deadline: float) -> float:
     reg, first = problem.reg, problem.constrained[0]
     h = [v / reg + np.log(a) for v, a in zip(f, problem.weights)]
     log_mass = float(np.logaddexp.reduce(problem.cost.gibbs(reg).log_marginal(h, first)))
+    # Potentials so large that they swallow the cost must not prove anything by rounding.
+    noise = 2 * objective.least_pairing(problem, f)[1]
     if problem.unbalanced:
-        return objective.entropic_dual(problem, f, float(np.exp(log_mass)))
+        log_mass += 4 * len(f) * EPS * sum(float(np.abs(v).max()) for v in f) / reg
+        bound = objective.entropic_dual(problem, f, float(np.exp(log_mass))) - noise
+        return -math.inf if math.isnan(bound) else bound
     # The best constant shift of the potentials gives their plan the right total.
     shift = reg * (math.log(problem.mass) - log_mass)
-    return objective.entropic_dual(problem, f, problem.mass) + problem.mass * shift
+    bound = objective.entropic_dual(problem, f, problem.mass) + problem.mass * shift - noise
+    return bound if math.isfinite(bound) else -math.inf

@@ -3,6 +3,8 @@
 import math
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 BUDGET = 1800.0
@@ -13,6 +15,20 @@ QUIET = 1.5
 """Seconds before a progress bar appears by itself."""
 
 
+class SetUp:
+    """The time that this process has spent on imports and compilation. No limit counts it."""
+
+    seconds = 0.0
+
+    @classmethod
+    @contextmanager
+    def running(cls) -> Iterator[None]:
+        """Spans that nest or overlap count once."""
+        before, start = cls.seconds, time.monotonic()
+        yield
+        cls.seconds = max(cls.seconds, before + time.monotonic() - start)
+
+
 class Clock:
     """Counts iterations, keeps the deadline and draws the progress bar."""
 
@@ -21,7 +37,7 @@ class Clock:
     ) -> None:
         self.start = time.monotonic()
         self.limited = time_limit is not None
-        self.deadline = self.start + (BUDGET if time_limit is None else time_limit)
+        self._end = self.start - SetUp.seconds + (BUDGET if time_limit is None else time_limit)
         self.history: list[tuple[float, float]] = []
         self.proof_abandoned = False
         self._tol = tol
@@ -33,6 +49,10 @@ class Clock:
             self._show_after = 0.0 if progress else math.inf
 
     now = staticmethod(time.monotonic)
+
+    @property
+    def deadline(self) -> float:
+        return self._end + SetUp.seconds
 
     @property
     def n_iter(self) -> int:
@@ -51,7 +71,7 @@ class Clock:
     def silent(self) -> "Clock":
         """A clock with the same deadline, for side work that does not count as iterations."""
         clock = Clock(math.inf if self.limited else None)
-        clock.deadline = self.deadline
+        clock._end = self._end
         return clock
 
     def tick(self, residual: float) -> None:
@@ -79,7 +99,8 @@ class Clock:
 
     def stopped_status(self) -> str:
         """The status of a solve that ends short of its tolerance."""
-        return "time_limit" if self.limited and self.expired else "not_converged"
+        cut_short = self.expired or self.proof_abandoned
+        return "time_limit" if self.limited and cut_short else "not_converged"
 
     def close(self) -> None:
         if self._bar is not None:

@@ -6,12 +6,33 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
+
+from mmot.clock import SetUp
 
 __all__ = ["fused_jit", "jit", "no_nan_jit", "thread_count", "thread_map", "vector_jit"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+class _CompileTimer(event.Listener):
+    """numba reports under its own lock, so the spans nest."""
+
+    def __init__(self) -> None:
+        self._spans: list[Any] = []
+
+    def on_start(self, event: Any) -> None:
+        self._spans.append(SetUp.running())
+        self._spans[-1].__enter__()
+
+    def on_end(self, event: Any) -> None:
+        if self._spans:
+            self._spans.pop().__exit__(None, None, None)
+
+
+event.register("numba:compile", _CompileTimer())
 
 
 def _compile(function: F, **options: Any) -> F:

@@ -31,6 +31,8 @@ class Result:
         The largest L1 error of a marginal, per unit mass.
     status : str
         "optimal" (exact, proved), "converged" (entropic), "time_limit" or "not_converged".
+        Under a `time_limit`, a search that can prove nothing ends early, with that status, once
+        it stops finding better plans.
     converged : bool
     method : str
         "quantile", "exact" or "sinkhorn".

@@ -23,6 +23,8 @@ from mmot.staircase import Staircase
 from mmot.types import Floats, Ints, Vectors
 
 _NONE = np.empty(0)
+FAR = 30.0
+"""Measures are far apart when their distance is this many times their size."""
 
 
 class BarycenterCost(Cost):
@@ -185,6 +187,21 @@ class BarycenterCost(Cost):
 
     def take(self, keep: list[Ints]) -> "BarycenterCost":
         return self._with([x[rows] for x, rows in zip(self.points, keep)], self.barycenter_weights)
+
+    def centred(self) -> tuple["BarycenterCost", list[Floats]] | None:
+        """Measures far from each other are moved together, which does not change the plan."""
+        w, sets = self.barycenter_weights, [x.reshape(len(x), -1) for x in self.points]
+        away = np.array([x[0] - sets[0][0] for x in sets])
+        away -= w @ away
+        if np.abs(away).max() <= FAR * np.abs(sets[0][-1] - sets[0][0]).max():
+            return None
+        anchors = np.array([np.median(x, axis=0) for x in sets])
+        moved, away = [x - anchor for x, anchor in zip(sets, anchors)], anchors - anchors[0]
+        away -= w @ away
+        if np.abs(away).max() <= FAR * max(np.abs(x).max() for x in moved):
+            return None
+        terms = [share * (m @ m + 2 * x @ m) for share, m, x in zip(w, away, moved)]
+        return self._with(moved, w), terms
 
     def split(self, fixed: list[int]) -> list[Part] | None:
         """A marginal of weight zero is independent of the rest."""

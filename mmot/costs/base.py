@@ -178,6 +178,10 @@ class Cost(ABC):
         """The cost less a constant, and that constant, if it is large enough to hide digits."""
         return self, 0.0
 
+    def centred(self) -> "tuple[Cost, list[Floats]] | None":
+        """The cost less a term for each axis, and those terms, if they would hide its digits."""
+        return None
+
     def split(self, fixed: list[int]) -> list[Part] | None:
         """Terms that sum to the cost, each sharing at most one fixed axis with those before."""
         return None

@@ -6,6 +6,7 @@ import numpy as np
 
 from mmot.blocks import tuple_sums
 from mmot.costs.base import Cost, Priced
+from mmot.gibbs.streamed import STREAM_LIMIT
 from mmot.types import Floats, Ints, Vectors
 
 
@@ -47,6 +48,27 @@ class Restricted(Cost):
             )
             depth = max(16 * depth, float(sum(sizes))) or 1.0
         return Priced(own[allowed], bound)
+
+
+class Lowered(Cost):
+    """A cost less a constant, without any structure that it had."""
+
+    def __init__(self, inner: Cost, offset: float) -> None:
+        self.inner, self.offset, self.shape = inner, offset, inner.shape
+
+    def evaluate(self, indices: Ints) -> Floats:
+        return self.inner.values(indices) - self.offset
+
+
+def lowered_for_scans(cost: Cost, reg: float, deadline: float) -> tuple[Cost, float]:
+    """Take out a least value that dwarfs `reg`, if entropic sweeps will scan all tuples anyway."""
+    if type(cost).gibbs is not Cost.gibbs or math.prod(cost.shape) > STREAM_LIMIT:
+        return cost, 0.0
+    if not abs(cost.sample_values().min()) > 1e6 * reg:
+        return cost, 0.0
+    zeros = [np.zeros(n) for n in cost.shape]
+    least = Cost.price(cost, zeros, threshold=math.inf, limit=1, deadline=deadline).bound
+    return (Lowered(cost, least), least) if 1e6 * reg < abs(least) < math.inf else (cost, 0.0)
 
 
 def relabelled(labels: list[Ints], tuples: Ints) -> Ints:

@@ -1,5 +1,7 @@
 """Plans that are held as potentials, and plans that are built from other plans."""
 
+from itertools import zip_longest
+
 import numpy as np
 
 from mmot.gibbs.base import Gibbs
@@ -11,12 +13,16 @@ from mmot.types import Floats, Ints, Shape, Vectors
 class GibbsPlan(Plan):
     """The entropic plan exp(h_1 + ... + h_k - C / reg)."""
 
+    omitted: Vectors = ()
+    """Terms of the caller's cost, one for each axis, that the solver's own cost left out."""
+
     def __init__(self, gibbs: Gibbs, h: Vectors) -> None:
         self.shape, self._gibbs, self._h = gibbs.shape, gibbs, list(h)
         self._singles: dict[int, Floats] = {}
 
     def log_scalings(self) -> tuple[list[Floats], float]:
-        return list(self._h), self._gibbs.reg
+        reg = self._gibbs.reg
+        return [h + u / reg for h, u in zip_longest(self._h, self.omitted, fillvalue=0.0)], reg
 
     def _marginal(self, axes: tuple[int, ...]) -> Floats:
         if len(axes) > 1:

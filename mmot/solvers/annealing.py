@@ -40,12 +40,11 @@ class Annealing:
     def run(self, reg: float, spread: float) -> bool:
         """Solve at `reg`, for costs of this `spread`, and say whether the tolerance was met."""
         problem, start = self.problem, self.options.potentials
-        f = problem.zero_potentials()
         if start is not None:
-            f = problem.zero_where_free(start)
-            self._begin(reg, f)
+            self._begin(reg, problem.zero_where_free(start))
             self.options.clock.tick(self.ascent.error())
-        if start is None or self.ascent.error() > 0.3:
+        if start is None or not self.ascent.error() <= 0.3:
+            f = problem.zero_potentials()
             self._begin(reg, self._descend(f, reg, min(FIRST * spread / reg, LONGEST_FALL)))
         return self._climb(self.options.tol)
 

@@ -148,7 +148,7 @@ class _Exact:
     def _finish(self, master: Master) -> None:
         """Alternate the restricted program and pricing, moving the box as needed."""
         options, best, oracle = self.options, self.best, self.oracle
-        refinements, growths, restarted = 0, 0, False
+        refinements, growths, restarted, last_gap = 0, 0, False, math.inf
         while not self._done() and not options.spent:
             if best.blurred:
                 if restarted:  # these potentials grew from nothing, so no smaller ones will do
@@ -177,11 +177,15 @@ class _Exact:
                     return
                 master.move(f, max(radius, rounding) * 4.0 ** min(1 + growths // 3, 12))
                 options.clock.proof_abandoned = False
-            elif options.clock.proof_abandoned or refinements == 4:
-                return
             else:  # HiGHS sees no better tuple at this scale, so look closer
-                refinements += 1
-                master.move(f, max(1e-3 * radius, 100 * rounding))
+                gap = (best.value - best.lower) / self.problem.mass
+                refinements, last_gap = 0 if gap < 1e-3 * last_gap else refinements + 1, gap
+                if options.clock.proof_abandoned or refinements == 4:
+                    return
+                if rounding > 1e-3 * gap and not best.blurred:  # penalties have inflated f
+                    master.move(best.potentials, gap)
+                else:
+                    master.move(f, max(min(1e-3 * radius, 1e3 * gap), 100 * rounding))
 
     def _restart(self, master: Master) -> None:
         """Begin from flat potentials, since rounding error in the present ones hides the gap."""

@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 
-from mmot.clock import Clock
+from mmot.clock import Clock, SetUp
 from mmot.types import Floats, Ints, Vectors
 
 IN_BACKGROUND = 250_000
@@ -20,7 +20,8 @@ def network_simplex(
     low, high = float(matrix.min()), float(matrix.max())
     if not 0 < high - low < np.inf:
         return None
-    from ot import emd
+    with SetUp.running():
+        from ot import emd
 
     # POT is only right on costs and masses of order one.
     unit, spread = matrix, high - low

@@ -15,6 +15,8 @@ TUPLES_PER_POINT = 4
 FIRST_SLICE = 1.0
 """Seconds that a hard search gets before it is asked for what it has found so far."""
 HUGE = 1e290
+PATIENCE = 100
+"""Further searches that may fail before a solve without a proof gives back the rest of its time."""
 
 
 class Oracle:
@@ -73,12 +75,18 @@ class Oracle:
                 return True
         end, seconds = self.clock.proof_deadline(), FIRST_SLICE if self.hard else math.inf
         while True:
+            end = self.clock.deadline if self.clock.limited else end  # compilation moves it
             deadline = min(end, time.monotonic() + seconds)
             if self.price(f, 0.0 if self.hard else threshold, deadline).min(initial=0) < -slack:
                 return True
             if self.bound > -math.inf and time.monotonic() < deadline:
                 return False
             if deadline == end or time.monotonic() < deadline:
+                for _ in range(PATIENCE if self.hard and self.clock.limited else 0):
+                    if self.clock.expired:
+                        break
+                    if self.search(f, threshold, seeds).min(initial=0) < -slack:
+                        return True
                 self.clock.proof_abandoned = True
                 return False
             self.clock.show()

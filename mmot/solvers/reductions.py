@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from mmot.costs.wrappers import Restricted, pad, relabelled
+from mmot.costs.base import typical_spread
+from mmot.costs.wrappers import Restricted, lowered_for_scans, pad, relabelled
 from mmot.errors import InfeasibleError
 from mmot.plans.base import Plan
-from mmot.plans.factored import PaddedPlan
+from mmot.plans.factored import GibbsPlan, PaddedPlan
 from mmot.plans.sparse import SparsePlan
 from mmot.problem import Options, Problem
 from mmot.result import Result
@@ -17,10 +18,13 @@ from mmot.solvers.entropic import solve_entropic
 from mmot.solvers.exact import solve_exact
 from mmot.solvers.gluing import glued_potentials, glued_result, parts_of
 from mmot.solvers.partial import solve_partial
-from mmot.types import Floats, Ints
+from mmot.types import Floats, Ints, Vectors
 
 WEIGHTLESS = 1e-100
 """A point with a smaller share of its marginal is treated as having no weight."""
+WILD = 1e3
+"""A warm start that is this many times larger than the spread of the costs is set aside."""
+WARM_TRIAL = 8
 
 
 def solve_reduced(problem: Problem, options: Options) -> Result:
@@ -29,52 +33,79 @@ def solve_reduced(problem: Problem, options: Options) -> Result:
     keep = [np.flatnonzero(a > WEIGHTLESS * a.max()) for a in problem.weights]
     if tuple(map(len, keep)) != problem.shape:
         return _without_empty_points(problem, options, keep)
+    all_fixed = len(problem.fixed) == len(problem.shape) and problem.moved is None
+    if all_fixed and (centred := problem.cost.centred()):
+        return _with_terms(replace(problem, cost=centred[0]), options, centred[1])
     if problem.fixed:
         cost, offset = problem.cost.without_offset()
+        if not offset and problem.reg is not None:
+            cost, offset = lowered_for_scans(cost, problem.reg, options.clock.proof_deadline())
         if offset:
-            return _with_offset(replace(problem, cost=cost), options, offset)
+            terms = problem.zero_potentials()
+            terms[problem.fixed[0]] += offset
+            return _with_terms(replace(problem, cost=cost), options, terms)
     return _solve_whole_or_parts(problem, options)
 
 
 def _solve_whole_or_parts(problem: Problem, options: Options) -> Result:
+    if options.potentials is not None:
+        options = replace(options, potentials=_screened(problem, options.potentials))
     if problem.moved is not None:
         return solve_partial(problem, options, solve_reduced)
     parts = parts_of(problem)
     if parts is None:
         return (solve_exact if problem.reg is None else solve_entropic)(problem, options)
-    results = []
+    if problem.reg is not None and options.potentials is not None:
+        # Potentials of the whole say little about the parts, so they get a short trial.
+        trial = replace(options, max_iter=min(options.max_iter, WARM_TRIAL))
+        if (result := solve_entropic(problem, trial)).converged:
+            return result
+    results, clock, longest = [], options.clock, options.clock.history
     # Errors add up along the parts, so each gets its share of the tolerance.
     each = replace(
         options, tol=max(options.tol / len(parts), min(options.tol, 1e-11)), potentials=None
     )
     for axes, part in parts:
+        clock.history = []
         try:
             results.append(_solve_whole_or_parts(part, each))
         except InfeasibleError as error:
             if error.place:
                 raise InfeasibleError.at_point(axes[error.place[0]], error.place[1]) from None
             raise
+        clock.history = longest = max(clock.history, longest, key=len)
     if problem.reg is None:
         return glued_result(problem, options, [axes for axes, _ in parts], results)
     potentials = glued_potentials(problem, [axes for axes, _ in parts], results)
     return solve_entropic(problem, replace(options, potentials=potentials))
 
 
-def _with_offset(problem: Problem, options: Options, offset: float) -> Result:
-    """A constant in the cost goes to the potentials of the first fixed axis."""
+def _screened(problem: Problem, start: Vectors) -> Vectors | None:
+    """A warm start, unless it is so far out of scale that it would swallow the cost's digits."""
+    sample = problem.cost.sample_values()
+    least = float(sample.min()) if sample.min() < math.inf else 0.0
+    most = WILD * (typical_spread(sample) + (problem.reg or 0.0))
+    start = problem.zero_where_free(start)
+    if max(np.abs(f).max() for f in start) <= most + 2 * abs(least):
+        return start
+    start = [f - np.median(f) for f in start]
+    return start if max(np.abs(f).max() for f in start) <= most else None
 
-    def raised(f: list[Floats], by: float) -> list[Floats]:
-        return [v + by if axis == problem.fixed[0] else v for axis, v in enumerate(f)]
 
+def _with_terms(problem: Problem, options: Options, terms: list[Floats]) -> Result:
+    """Terms of the cost that depend on one fixed axis each go to its potentials."""
     if options.potentials is not None:
-        options = replace(options, potentials=raised(list(options.potentials), -offset))
-    result, total = _solve_whole_or_parts(problem, options), offset * problem.mass
+        options = replace(options, potentials=[f - u for f, u in zip(options.potentials, terms)])
+    result = _solve_whole_or_parts(problem, options)
+    total = math.fsum(u[0] * problem.mass + (u - u[0]) @ a for u, a in zip(terms, problem.weights))
+    if isinstance(result.plan, GibbsPlan):
+        result.plan.omitted = terms
     return replace(
         result,
         value=result.value + total,
         value_linear=result.value_linear + total,
         lower_bound=result.lower_bound + total,
-        _potentials=raised(result.potentials, offset),
+        _potentials=[f + u for f, u in zip(result.potentials, terms)],
     )
 
 
