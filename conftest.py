@@ -1,0 +1,12 @@
+"""Leaves out of doctest collection the modules whose optional extra is not installed."""
+
+from importlib.util import find_spec
+
+NEEDS = {
+    "mmot/plot.py": "matplotlib",
+    "mmot/torch.py": "torch",
+    "fairness/dask.py": "dask",
+    "fairness/plot.py": "matplotlib",
+}
+
+collect_ignore = [path for path, package in NEEDS.items() if find_spec(package) is None]

@@ -1,0 +1,141 @@
+"""Imports run downwards only, and heavy dependencies load only when they are needed."""
+
+import ast
+import subprocess
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+import mmot
+
+ROOT = Path(__file__).parents[1]
+
+#: From the top down. A module may import from its own layer and from those below.
+LAYERS = [
+    "fairness",
+    "mmot.cli mmot.__main__",
+    "mmot.plot mmot.torch mmot.tables",
+    "mmot._barycenter mmot._solve mmot._verify",
+    "mmot.solvers",
+    "mmot.constraints mmot.objective mmot.problem mmot.program",
+    "mmot.plans mmot.result",
+    "mmot.costs",
+    "mmot.arrays mmot.bands mmot.elimination mmot.gibbs mmot.sorting mmot.staircase",
+    "mmot.kernels",
+    "mmot.blocks mmot.checks mmot.clock mmot.files mmot.memory "
+    "mmot.compiled mmot.errors mmot.types",
+]
+FACADE_DEPTH = 3  # what `mmot` itself offers reaches up to the entry points
+PUBLIC_MODULES = ("bands", "compiled", "files", "sorting", "tables", "cli.shell")
+COSTS_THAT_SOLVERS_KNOW = ("mmot.costs.base", "mmot.costs.wrappers")
+HEAVY = {"ot", "cvxpy", "sklearn", "matplotlib"}
+
+
+def within(name, *packages):
+    return any(f"{name}.".startswith(f"{package}.") for package in packages)
+
+
+def names_used(source, package):
+    """The project's dotted names that `source` imports anywhere, or reads from an import."""
+    nodes = list(ast.walk(ast.parse(source)))
+    names, bound = set(), {}
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                root = alias.name.partition(".")[0]
+                bound[alias.asname or root] = alias.name if alias.asname else root
+                names.add(alias.name)
+        elif isinstance(node, ast.ImportFrom):
+            origin = resolve_name("." * node.level + (node.module or ""), package)
+            for alias in node.names:
+                bound[alias.asname or alias.name] = f"{origin}.{alias.name}"
+                names.add(f"{origin}.{alias.name}")
+    dotted = [n for n in nodes if isinstance(n, ast.Attribute) and "(" not in ast.unparse(n)]
+    for node in set(dotted) - {outer.value for outer in dotted}:
+        root, _, rest = ast.unparse(node).partition(".")
+        if root in bound:
+            names.add(f"{bound[root]}.{rest}")
+    return {name for name in names if within(name, "mmot", "fairness", "benchmarks", "tests")}
+
+
+@pytest.fixture(scope="module")
+def uses():
+    """Every (module, name that it uses), but for the list of public names in `mmot` itself."""
+    pairs = []
+    for path in sorted([*ROOT.glob("mmot/**/*.py"), *ROOT.glob("fairness/**/*.py")]):
+        module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        if module != "mmot.__init__":
+            names = names_used(path.read_text(encoding="utf-8"), module.rpartition(".")[0])
+            pairs += [(module, name) for name in sorted(names)]
+    return pairs
+
+
+def in_facade(name):
+    return name == "mmot" or within(name, *(f"mmot.{n}" for n in [*mmot.__all__, "__version__"]))
+
+
+def depth(name):
+    if in_facade(name):
+        return FACADE_DEPTH
+    for place, layer in enumerate(LAYERS):
+        if within(name, *layer.split()):
+            return place
+    pytest.fail(f"{name} is in no layer: give it a place in LAYERS")
+
+
+def test_every_form_of_import_is_seen():
+    source = (
+        "import mmot, numpy\nfrom ..costs import base as b\n"
+        "def f():\n    from mmot.plans.base import Plan\n    return mmot._solve.solve().plan, b._x"
+    )
+    assert names_used(source, "mmot.kernels") == {
+        "mmot",
+        "mmot._solve.solve",
+        "mmot.costs.base",
+        "mmot.costs.base._x",
+        "mmot.plans.base.Plan",
+    }
+
+
+def test_imports_run_downwards(uses):
+    assert ("mmot._solve", "mmot.solvers.quantile") in uses
+    assert [(module, name) for module, name in uses if depth(name) < depth(module)] == []
+
+
+def test_fairness_uses_only_public_names(uses):
+    def is_public(name):
+        offered = in_facade(name) or within(name, *(f"mmot.{m}" for m in PUBLIC_MODULES))
+        return offered and "._" not in name.removesuffix(".__version__")
+
+    used = [
+        (user, name) for user, name in uses if within(user, "fairness") and within(name, "mmot")
+    ]
+    assert used
+    assert [(user, name) for user, name in used if not is_public(name)] == []
+
+
+def test_solvers_never_ask_which_cost_they_have(uses):
+    used = [
+        (u, name) for u, name in uses if within(u, "mmot.solvers") and within(name, "mmot.costs")
+    ]
+    assert used
+    assert [(user, name) for user, name in used if not within(name, *COSTS_THAT_SOLVERS_KNOW)] == []
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import mmot",
+        "import fairness",
+        "import mmot, numpy; cost = numpy.random.default_rng(0).random((12, 13, 14)); "
+        "mmot.solve(cost); mmot.solve(cost[:3, :3, :3]); mmot.solve(cost, reg=0.05)",
+    ],
+    ids=["mmot", "fairness", "dense solves"],
+)
+def test_heavy_dependencies_stay_unloaded(code):
+    command = [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert HEAVY & set(done.stdout.split()) == set()
