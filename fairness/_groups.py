@@ -1,5 +1,6 @@
 """Turning a sensitive attribute of any kind into one integer per row."""
 
+import datetime
 import enum
 import itertools
 import sys
@@ -38,12 +39,14 @@ def plain(label: Any) -> Label:
         return None if None in parts else parts[0] if len(parts) == 1 else parts
     if isinstance(label, enum.Enum):
         return plain(label.value)
-    if isinstance(label, np.datetime64):
-        label = label.astype("datetime64[us]")
+    if isinstance(label, np.datetime64 | np.timedelta64):
+        label = label.astype(f"{label.dtype.kind}8[us]")
     if isinstance(label, np.generic):
         label = label.item()
     if label is None or label is np.ma.masked or type(label).__name__ == "NAType" or label != label:
         return None
+    if isinstance(label, datetime.timedelta):  # pandas spells its own kind differently
+        return datetime.timedelta.__str__(label)
     if isinstance(label, bytes):
         return label.decode(errors="backslashreplace")
     return label if isinstance(label, int | float) else str(label)

@@ -86,6 +86,23 @@ def check_length(name: str, length: int, expected: int, other: str = "scores") -
         raise ValueError(f"lengths differ: {other} has {expected} rows but {name} has {length}")
 
 
+def column_names(**inputs: Any) -> dict[str, list[str]]:
+    """The names in each input that is a data frame of several columns."""
+    return {
+        name: list(map(str, value.columns))
+        for name, value in inputs.items()
+        if library(value) and len(value.shape) == 2 and value.shape[1] > 1
+    }
+
+
+def check_order(name: str, given: list[str], fitted: list[str]) -> None:
+    """Columns are paired by position, so a name that was fitted must not come at another."""
+    if any(new != old and new in fitted for new, old in zip(given, fitted)):
+        raise ValueError(
+            f"{name} has the columns {given}, but {fitted} were fitted: give them in that order"
+        )
+
+
 def check_indexes(**inputs: Any) -> None:
     """Rows are paired by position, so pandas objects must agree on what each position is."""
     indexed = [(name, value.index) for name, value in inputs.items() if library(value) == "pandas"]

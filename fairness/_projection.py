@@ -9,7 +9,14 @@ import numpy as np
 import mmot
 from fairness import _storage
 from fairness._constraints import Constraint
-from fairness._inputs import check_indexes, check_length, read_rows
+from fairness._inputs import (
+    Rows,
+    check_indexes,
+    check_length,
+    check_order,
+    column_names,
+    read_rows,
+)
 from fairness._randomness import Stream, draw_seed, generator, key_uniforms
 from fairness._repair import Options, Repair, fit_repair, read_options
 from fairness._rules import Parity, barycenter_of
@@ -52,6 +59,7 @@ class FairProjection:
     _options: Options
     _solved: Repair | None
     _salt: int
+    _names: dict[str, list[str]]
 
     def __init__(
         self,
@@ -72,16 +80,18 @@ class FairProjection:
 
     def fit(self, scores: Any, *, sensitive_features: Any, sample_weight: Any = None) -> Self:
         """Fit on scores of shape (n,) or (n, d). Weights act as repeated rows."""
-        return self._fit_table(tabulate(read_rows(scores, sensitive_features, sample_weight)))
+        table = tabulate(read_rows(scores, sensitive_features, sample_weight))
+        return self._fit_table(table, scores=scores, sensitive_features=sensitive_features)
 
     def partial_fit(
         self, scores: Any, *, sensitive_features: Any, sample_weight: Any = None
     ) -> Self:
         """Add rows, as if `fit` had seen them with the earlier ones. The salt stays."""
-        table = tabulate(read_rows(scores, sensitive_features, sample_weight))
         options = self._read_options()
         if not self.__sklearn_is_fitted__():
-            self._start([], options, None)
+            names = column_names(scores=scores, sensitive_features=sensitive_features)
+            self._start([], options, None, names)
+        table = tabulate(self._read(scores, sensitive_features, sample_weight))
         if not table.labels:
             return self
         if self._tables and table.columns != self._tables[0].columns:
@@ -99,14 +109,14 @@ class FairProjection:
     ) -> np.ndarray:
         """Fit, and return these rows' fair scores with the draws spread evenly, as `project`."""
         rows = read_rows(scores, sensitive_features, sample_weight)
-        if rows.weights is None or rows.weights.all():
-            table, ties = tabulate_ties(rows)
-            out = self._fit_table(table)._repair.spread(rows, ties, self._stream.next_seed())
-            return out.reshape(rows.shape)
-        counted = rows.take(rows.weights > 0)
+        heavy = None if rows.weights is None or rows.weights.all() else rows.weights > 0
+        counted = rows if heavy is None else rows.take(heavy)
         table, ties = tabulate_ties(counted)
-        out = self._fit_table(table)._repair.transform(rows, self._stream.next_seed())
-        out[rows.weights > 0] = self._repair.spread(counted, ties, self._stream.next_seed())
+        self._fit_table(table, scores=scores, sensitive_features=sensitive_features)
+        out = spread = self._repair.spread(counted, ties, self._stream.next_seed())
+        if heavy is not None:
+            out = self._repair.transform(rows, self._stream.next_seed())
+            out[heavy] = spread
         return out.reshape(rows.shape)
 
     def transform(
@@ -124,7 +134,7 @@ class FairProjection:
             A seed that makes this call repeat, so do not use one seed for many small batches.
             `keys` leave nothing to chance, and then it has no effect.
         """
-        repair, rows = self._repair, read_rows(scores, sensitive_features)
+        repair, rows = self._repair, self._read(scores, sensitive_features)
         u: np.ndarray | int
         if keys is not None:
             check_indexes(scores=scores, sensitive_features=sensitive_features, keys=keys)
@@ -136,8 +146,8 @@ class FairProjection:
 
     def expected(self, scores: Any, *, sensitive_features: Any) -> np.ndarray:
         """The mean of each row's draw. On tied scores these means do not have exact parity."""
-        rows = read_rows(scores, sensitive_features)
-        return self._repair.expected(rows).reshape(rows.shape)
+        repair, rows = self._repair, self._read(scores, sensitive_features)
+        return repair.expected(rows).reshape(rows.shape)
 
     def distribution(self, score: Any, group: Any) -> tuple[np.ndarray, np.ndarray]:
         """One person's possible fair scores, sorted, and their exact probabilities."""
@@ -146,14 +156,14 @@ class FairProjection:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the settings, the score tables and the salt as versioned JSON, atomically."""
         repair = self._repair
-        _storage.write(path, _storage.Saved(self._options, repair, self._salt))
+        _storage.write(path, _storage.Saved(self._options, repair, self._salt, self._names))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Read a saved model. Keyed draws are as before; other draws start a fresh stream."""
-        options, repair, salt = _storage.read(path)
+        options, repair, salt, names = _storage.read(path)
         model = cls(**options._asdict())
-        model._start([repair.table], options, repair)
+        model._start([repair.table], options, repair, names)
         model._salt = salt
         return model
 
@@ -223,15 +233,29 @@ class FairProjection:
     def _read_options(self) -> Options:
         return read_options(**{name: getattr(self, name) for name in Options._fields})
 
-    def _fit_table(self, table: Table) -> Self:
+    def _read(self, scores: Any, sensitive_features: Any, sample_weight: Any = None) -> Rows:
+        """Rows for a model that is already fitted."""
+        if self._names:
+            given = column_names(scores=scores, sensitive_features=sensitive_features)
+            for name, columns in given.items():
+                check_order(name, columns, self._names.get(name, []))
+        return read_rows(scores, sensitive_features, sample_weight)
+
+    def _fit_table(self, table: Table, **inputs: Any) -> Self:
         options = self._read_options()
-        self._start([table], options, fit_repair(table, options))
+        self._start([table], options, fit_repair(table, options), column_names(**inputs))
         return self
 
-    def _start(self, tables: list[Table], options: Options, repair: Repair | None) -> None:
+    def _start(
+        self,
+        tables: list[Table],
+        options: Options,
+        repair: Repair | None,
+        names: dict[str, list[str]],
+    ) -> None:
         salt, seed = generator(self.random_state).integers(2**62, size=2).tolist()
         self._tables, self._options, self._solved = tables, options, repair
-        self._salt, self._stream = salt, Stream(seed)
+        self._salt, self._stream, self._names = salt, Stream(seed), names
 
     @property
     def _repair(self) -> Repair:

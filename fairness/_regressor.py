@@ -99,7 +99,8 @@ class FairRegressor(MetaEstimatorMixin, RegressorMixin, BaseEstimator):
         if X_unlabeled is None and sensitive_features_unlabeled is not None:
             raise ValueError("sensitive_features_unlabeled was given without X_unlabeled")
         X = self._checked(X, reset=True)
-        codes, labels = encode(self._groups(X, sensitive_features))
+        groups = self._groups(X, sensitive_features)
+        codes, labels = encode(groups)
         check_length("sensitive_features", len(codes), _length(X), "X")
         weights = read_weights(sample_weight, len(codes), "X")
         if weights is not None and not weights.any():
@@ -112,9 +113,10 @@ class FairRegressor(MetaEstimatorMixin, RegressorMixin, BaseEstimator):
             kept = self._keep_back(codes, y, weights, X_unlabeled is not None, rng)
             model = _train(self.estimator, X, y, weights, np.delete(np.arange(len(codes)), kept))
         if kept.size:
+            groups = groups if library(groups) else np.fromiter(labels, object)[codes]
             projection.partial_fit(
                 _scores(model, _safe_indexing(X, kept)),
-                sensitive_features=np.fromiter(labels, object)[codes[kept]],
+                sensitive_features=_safe_indexing(groups, kept),
                 sample_weight=None if weights is None else weights[kept],
             )
         if X_unlabeled is not None:
@@ -194,6 +196,11 @@ class FairRegressor(MetaEstimatorMixin, RegressorMixin, BaseEstimator):
             if not (column in names if isinstance(column, str) else column in range(-width, width)):
                 known = f"its columns are {names}" if names else f"it has {width} unnamed columns"
                 raise ValueError(f"sensitive_columns: X has no column {column!r}; {known}")
+            if not isinstance(column, str) and column in names and names[column] != column:
+                raise ValueError(
+                    f"sensitive_columns: {column} could be the position or the name of a column "
+                    "of X; give the columns strings for names"
+                )
         groups = _safe_indexing(table, columns, axis=1)
         return groups.toarray() if hasattr(groups, "toarray") else groups
 

@@ -26,10 +26,11 @@ class Saved(NamedTuple):
     options: Options
     repair: Repair
     salt: int
+    names: dict[str, list[str]]
 
 
 def write(path: str | os.PathLike[str], saved: Saved) -> None:
-    options, repair, salt = saved
+    options, repair, salt, names = saved
     table, rule, constraint = repair.table, repair.rule, options.constraint
     model: dict[str, Any] = {
         **options._asdict(),
@@ -41,6 +42,8 @@ def write(path: str | os.PathLike[str], saved: Saved) -> None:
             for label, scores, weights in zip(table.labels, table.scores, table.weights)
         ],
     }
+    if names:
+        model["names"] = names
     if isinstance(rule, Joint):  # a coupling found within a time limit cannot be found again
         model["coupling"] = {
             "indices": rule.indices,
@@ -95,11 +98,12 @@ def _restore(model: dict[str, Any]) -> Saved:
         [np.array(group["scores"], np.float64) for group in model["groups"]],
         [np.array(group["weights"]) for group in model["groups"]],
     )
+    salt, names = int(model["salt"], 16), model.get("names", {})
     if "coupling" not in model:
-        return Saved(options, fit_repair(table, options), int(model["salt"], 16))
+        return Saved(options, fit_repair(table, options), salt, names)
     coupling = model["coupling"]
     cells = Cells(coupling["error"], [np.array(drift) for drift in coupling["drift"]])
     indices, mass = np.array(coupling["indices"]), np.array(coupling["mass"])
     support = None if coupling["support"] is None else np.array(coupling["support"])
     repair = Repair(Joint(table, indices, mass, coupling["gap"], cells), options.alpha, support)
-    return Saved(options, repair, int(model["salt"], 16))
+    return Saved(options, repair, salt, names)

@@ -164,7 +164,7 @@ def tradeoff(
         ax.annotate(f"alpha = {alpha[at]:g}", (x[at], y[at]), (6, 6), textcoords="offset points")
     ax.margins(0.05, 0.1)
     if disparity:
-        ax.set_xlim(right=1.2 * disparity)
+        ax.set_xlim(right=1.3 * disparity)
     ax.set(xlabel="largest Wasserstein gap between groups", ylabel="cost (mean squared change)")
     return ax
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mmot.cli.shell import Parser, add_format_options, add_output_options, run
+from mmot.cli.shell import Parser, add_format_options, add_output_options, run, seed
 
 __all__ = ["main"]
 
@@ -43,7 +43,7 @@ def _add_repair_options(parser: Parser) -> None:
     add = parser.add_argument_group("repair").add_argument
     add("-o", "--output", metavar="OUT", help="where to write the table with its fair scores")
     add("--name", action="append", metavar="COL", help="the new column (default: fair_score)")
-    add("--seed", type=int, help="makes the draws repeat")
+    add("--seed", type=seed, help="makes the draws repeat")
     add("--key", metavar="COL", help="record ids: under one model, an id keeps its draw")
     add("--save", metavar="MODEL.json", help="save the fitted model")
     add("--model", metavar="MODEL.json", help="apply a saved model, and fit nothing")

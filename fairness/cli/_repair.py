@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import fairness
+from fairness._inputs import check_order
 from fairness.cli._sample import Sample, open_sample
 from mmot import tables
 from mmot.cli import shell
@@ -41,6 +42,7 @@ def run(options: argparse.Namespace) -> None:
         # Model and picture appear only once the table, which takes longest, is written.
         outputs.enter_context(shell.saved_figure(figure, options.plot))
         if options.save:
+            model._names = {name: given for name, _, given in _several(options)}
             model.save(outputs.enter_context(atomic_path(options.save)))
         if options.output:
             tables.write_extended(options.output, table, names, _all_rows(sample, fair))
@@ -56,8 +58,6 @@ def _check(options: argparse.Namespace) -> None:
     shell.check_outputs([options.output, options.save, options.plot], [options.file, options.model])
     if options.output:
         tables.check_table_name(options.output)
-    if options.seed is not None and options.seed < 0:
-        raise ValueError(f"--seed must not be negative, got {options.seed}")
     if options.plot and len(options.score) > 1:
         raise ValueError("--plot draws one score; leave it out, or give one --score")
 
@@ -67,7 +67,17 @@ def _load(options: argparse.Namespace) -> "fairness.FairProjection":
         if getattr(options, name) is not None:
             flag = "--" + name.replace("_", "-")
             raise ValueError(f"{flag} belongs to fitting, and --model applies a model as it is")
-    return fairness.FairProjection.load(options.model)
+    model = fairness.FairProjection.load(options.model)
+    for name, flag, given in _several(options):
+        fitted = model._names.get(name, [])
+        check_order(flag, list(map(tables.fold, given)), list(map(tables.fold, fitted)))
+    return model
+
+
+def _several(options: argparse.Namespace) -> list[tuple[str, str, list[str]]]:
+    """The model's argument, its option and the columns, wherever their order matters."""
+    roles = ("scores", "--score", options.score), ("sensitive_features", "--group", options.group)
+    return [role for role in roles if len(role[2]) > 1]
 
 
 def _new(options: argparse.Namespace) -> "fairness.FairProjection":

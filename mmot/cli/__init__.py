@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mmot.cli.shell import Parser, add_format_options, add_output_options, run
+from mmot.cli.shell import Parser, add_format_options, add_output_options, run, seed
 
 __all__ = ["main"]
 
@@ -49,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     bary.add_argument("--support", metavar="FILE", help="the points that the barycenter may use")
     bary.add_argument("--sample", type=int, metavar="N", help="give N draws in place of all atoms")
-    bary.add_argument("--seed", type=int, help="makes --sample repeat")
+    bary.add_argument("--seed", type=seed, help="makes --sample repeat")
     _add_solver_options(bary)
     add_output_options(bary, plot="draw the measures and their barycenter, in 1D or 2D")
     add_format_options(bary, headerless=True)

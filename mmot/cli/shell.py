@@ -34,6 +34,7 @@ __all__ = [
     "report",
     "run",
     "saved_figure",
+    "seed",
     "table_format",
 ]
 
@@ -138,6 +139,13 @@ def add_format_options(parser: Parser, *, headerless: bool = False) -> None:
     add("--totals", choices=["drop", "keep"], help="whether the last row is totals or data")
     if headerless:
         add("--header", action=argparse.BooleanOptionalAction, help="whether names come first")
+
+
+def seed(text: str) -> int:
+    """The type of ``--seed``."""
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a whole number from 0 up, not {text!r}")
+    return int(text)
 
 
 def _character(text: str) -> str:

@@ -62,7 +62,10 @@ class Format:
 
 
 class Layout(NamedTuple):
-    """`above` lines come before the header, and `start` lines before the first data row."""
+    """`above` lines come before the header, and `start` lines before the first data row.
+
+    `pandas` is that library's note in a Parquet file, which holds its index and column types.
+    """
 
     names: list[str]
     delimiter: str = ","
@@ -70,6 +73,7 @@ class Layout(NamedTuple):
     byte_order_mark: str = ""
     above: int = 0
     start: int = 0
+    pandas: str = ""
 
     @property
     def has_header(self) -> bool:

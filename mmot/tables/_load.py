@@ -99,19 +99,31 @@ def _body(database: Database, path: Path, layout: Layout) -> tuple[Path, int]:
     return copy, 1
 
 
+def _pattern(path: Path) -> str:
+    """DuckDB reads a path as a pattern."""
+    return literal(Path(glob.escape(str(path.absolute()))))
+
+
 def _only(path: Path) -> str:
-    """DuckDB reads a path as a pattern, and a folder such as ``year=2020`` as a column."""
-    return f"{literal(Path(glob.escape(str(path.absolute()))))}, hive_partitioning = false"
+    """DuckDB reads a folder such as ``year=2020`` as a column."""
+    return f"{_pattern(path)}, hive_partitioning = false"
 
 
 def _load_parquet(database: Database, path: Path) -> Layout:
     if path.is_dir():
         raise ValueError("this is a folder; give one Parquet file")
     source = f"read_parquet({_only(path)})"
-    names = [row[0] for row in database.rows(f"DESCRIBE SELECT * FROM {source}")]
+    # The file's own list of fields, since DuckDB renames those that differ only in letter case.
+    names, nested = [], 0
+    fields = database.rows(f"SELECT name, num_children FROM parquet_schema({_pattern(path)})")
+    for name, children in fields[1:]:
+        if not nested:
+            names.append(name)
+        nested = max(nested - 1, 0) + (children or 0)
     columns = ", ".join(f"c{number}" for number in range(len(names)))
     database.run("reading", [Job(f"CREATE TABLE cells AS FROM {source} AS file({columns})")])
-    return Layout(names, start=1)
+    notes = database.rows(f"SELECT key, value FROM parquet_kv_metadata({_pattern(path)})")
+    return Layout(names, start=1, pandas=dict(notes).get(b"pandas", b"").decode())
 
 
 def _load_text(database: Database, path: Path, layout: Layout) -> None:

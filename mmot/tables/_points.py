@@ -54,6 +54,8 @@ def _add(
     found: Points, table: Table, columns: Sequence[str], weight: str | None, by: str | None
 ) -> None:
     chosen = [table.column(name) for name in columns]
+    if len(set(chosen)) < len(chosen):
+        raise ValueError(f"give each --column once, not {listing(columns)}")
     by_at = table.column(by) if by else None
     has_weight = set(table.matches(weight or "weight")) - set(chosen)
     weight_at = table.column(weight or "weight") if has_weight else None

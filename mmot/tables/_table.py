@@ -148,8 +148,14 @@ class Table:
         return Labels(codes[self._each(f"enum_code({cell}::spelling)")], names)
 
     def texts(self, column: int) -> np.ndarray:
-        """A column as an object array of strings without outer spaces; empty where missing."""
-        return self._each(f"coalesce(trim({self._cell(column)}), '')")
+        """A column as an object array of strings without outer spaces; empty where missing.
+
+        Whole numbers in a Parquet column of floats or decimals are written as integers.
+        """
+        cell = self._cell(column)
+        if self.types[column].startswith(("FLOAT", "DOUBLE", "DECIMAL")):
+            cell = rf"regexp_replace({cell}, '\.0+$', '')"
+        return self._each(f"coalesce(trim({cell}), '')")
 
     def looks_numeric(self, column: int) -> bool:
         """Whether any cell starts as a number would, however it goes on."""

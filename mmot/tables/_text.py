@@ -24,7 +24,7 @@ def fold(text: str) -> str:
     >>> fold(" Asia  PACIFIC"), fold("1.0")
     ('asia pacific', '1')
     """
-    return _WHOLE.sub(r"\1", tidy(text).casefold())
+    return _WHOLE.sub(r"\1", tidy(unicodedata.normalize("NFKC", text)).casefold())
 
 
 def shown(text: str, width: int = 60) -> str:

@@ -5,6 +5,7 @@ import io
 import os
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from mmot.tables._database import Database, Job, literal, open_database
 from mmot.tables._layout import Layout
 from mmot.tables._load import is_parquet
 from mmot.tables._table import Table
+from mmot.tables._text import listing
 
 _ROWS_PER_PART = 250_000
 
@@ -94,7 +96,7 @@ def _write(database: Database, path: Path, layout: Layout, size: int, part: Part
     try:
         with atomic_path(path) as scratch:
             if is_parquet(path):
-                _write_parquet(database, scratch, layout.names, part(0, size))
+                _write_parquet(database, scratch, layout, part(0, size))
             else:
                 layout = layout._replace(delimiter="\t") if _is_tsv(path) else layout
                 _write_text(database, scratch, layout, size, part, path.suffix.lower() == ".gz")
@@ -102,13 +104,20 @@ def _write(database: Database, path: Path, layout: Layout, size: int, part: Part
         raise OSError(f"cannot write {path}: {str(error).splitlines()[0]}") from None
 
 
-def _write_parquet(database: Database, path: Path, names: list[str], job: Job) -> None:
-    quoted = [
-        '"' + (name or f"column{at}").replace('"', '""') + '"' for at, name in enumerate(names)
-    ]
+def _write_parquet(database: Database, path: Path, layout: Layout, job: Job) -> None:
+    names = [name or f"column{at}" for at, name in enumerate(layout.names)]
+    counts = Counter(name.lower() for name in names)
+    if alike := [name for name in names if counts[name.lower()] > 1]:
+        raise ValueError(
+            f"the columns {listing(alike)} cannot keep their names in Parquet, since they are "
+            "equal or differ only in letter case; rename them, or write CSV"
+        )
+    quoted = ['"' + name.replace('"', '""') + '"' for name in names]
     columns = ", ".join(f"c{at} AS {name}" for at, name in enumerate(quoted))
     query = f"SELECT {columns} FROM ({job.sql})"
-    statement = f"COPY ({query}) TO {literal(path)} (FORMAT parquet, USE_TMP_FILE false)"
+    # Other libraries' notes list the columns too, and would hide a new one from their readers.
+    note = f", KV_METADATA {{pandas: {literal(layout.pandas)}}}" if layout.pandas else ""
+    statement = f"COPY ({query}) TO {literal(path)} (FORMAT parquet, USE_TMP_FILE false{note})"
     database.run("writing", [Job(statement, job.arrays)])
 
 

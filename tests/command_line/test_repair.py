@@ -212,3 +212,42 @@ def test_public_files_keep_every_row(fair_cli, data_file, name, options, rows):
     fair_cli(f"repair {options} -o b.tsv", data_file(name))
     with open("b.tsv") as repaired:
         assert len(list(csv.DictReader(repaired, delimiter="\t"))) == rows
+
+
+def test_a_model_refuses_its_columns_in_another_order(fair_cli, write):
+    write("a.csv", "old,male,p,q\n0,0,1,9\n0,1,2,7\n1,0,3,8\n1,1,4,5\n")
+    fair_cli("repair a.csv --score p --score q --group old --group male --save m.json")
+    apply = "repair a.csv --model m.json -o b.csv"
+    assert "--group" in fair_cli.error(f"{apply} --score p --score q --group MALE --group OLD")
+    assert "--score" in fair_cli.error(f"{apply} --score q --score p --group old --group male")
+    fair_cli(f"{apply} --score P --score Q --group old --group male")
+
+
+def test_full_width_letters_do_not_split_a_group(fair_cli, write):
+    write("a.csv", TWO.replace("EU", "\uff25\uff35", 1))
+    assert fair_cli(f"{REPAIR} -o b.csv --json").json["groups"] == 2
+
+
+def test_parquet_keeps_what_pandas_saved_and_ids_stored_as_floats(fair_cli, tied):
+    pd = pytest.importorskip("pandas")
+    pytest.importorskip("pyarrow")
+    scores, region, _ = tied
+    frame = pd.read_csv("a.csv", dtype={"id": float}).set_axis(pd.RangeIndex(10, 410, name="it's"))
+    frame.insert(0, "nested", [{"score": [at], "b": {"c": 1}} for at in range(400)])
+    frame["account"] = pd.array([None, 2**60 + 1] * 200, "Int64")
+    frame.to_parquet("a.parquet")
+    fair_cli("repair a.parquet --score score --group region --key id --save m.json -o b.parquet")
+    out, model = pd.read_parquet("b.parquet"), fairness.FairProjection.load("m.json")
+    pd.testing.assert_frame_equal(out.iloc[:, :-1], pd.read_parquet("a.parquet"))
+    served = model.transform(scores, sensitive_features=region, keys=frame["id"])
+    np.testing.assert_array_equal(out.fair_score, served)
+
+
+def test_no_column_is_renamed(fair_cli, folder):
+    pd = pytest.importorskip("pandas")
+    pytest.importorskip("pyarrow")
+    pd.DataFrame({"g": ["a", "b"], "N": [1, 2], "n": [3, 5]}).to_parquet("a.parquet")
+    line = "repair a.parquet --score n --group g"
+    assert "'N', 'n' cannot keep their names" in fair_cli.error(f"{line} -o b.parquet")
+    fair_cli(f"{line} -o b.csv")
+    assert (folder / "b.csv").read_text() == "g,N,n,fair_score\na,1,3,4.0\nb,2,5,4.0\n"

@@ -179,3 +179,9 @@ def test_demo_runs_each_method(mmot_cli):
 def test_random_square(mmot_cli, data_file):
     ran = mmot_cli("barycenter --by measure --json", data_file("random_square.csv"))
     assert ran.json["value"] == pytest.approx(0.225571579, abs=1e-9)
+
+
+@pytest.mark.parametrize("options", ["--column x --column X", "--seed -1 --sample 2"])
+def test_a_mistaken_barycenter_option_is_named(mmot_cli, write, options):
+    write("a.csv", "x,y\n1,2\n")
+    assert options.split()[0] in mmot_cli.error(f"barycenter a.csv a.csv {options}")

@@ -169,3 +169,10 @@ def test_packed_sort_and_nearest_agree_with_numpy(spread):
         index, scores, rows = locate(atoms, x, np.arange(x.size))
         least = [np.abs(atoms - score).min() for score in scores]
         np.testing.assert_array_equal(np.abs(atoms[index] - x[rows]), least)
+
+
+@pytest.mark.parametrize("dtype", ["m8[s]", "m8[ns]", "M8[s]", "M8[ns]"])
+def test_a_time_is_the_same_label_in_a_large_batch_and_alone(dtype):
+    groups = pytest.importorskip("pandas").Series(np.array([0, 10**9] * 50, dtype))
+    model = fairness.FairProjection().fit([0, 2] * 50, sensitive_features=groups)
+    assert model.transform([2], sensitive_features=groups[1:2]).tolist() == [1]

@@ -257,3 +257,22 @@ def test_it_clones_like_a_scikit_learn_estimator():
     check_is_fitted(model)
     assert repr(clone(model)) == "FairProjection(alpha=0.5, constraint=MeanVariance(bound=1.0))"
     assert not hasattr(clone(model), "cost_")
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_columns_in_another_order_are_refused(library, tmp_path):
+    frame = pytest.importorskip(library).DataFrame
+    groups = frame({"old": [0, 0, 1, 1], "male": [0, 1, 0, 1]})
+    scores = frame({"p": [1, 2, 3, 4], "q": [9, 7, 8, 5]})
+    FairProjection().fit(scores, sensitive_features=groups).save(tmp_path / "model.json")
+    for model in (
+        FairProjection.load(tmp_path / "model.json"),
+        FairProjection().partial_fit(scores, sensitive_features=groups),
+    ):
+        for call in (model.transform, model.expected, model.partial_fit):
+            with pytest.raises(ValueError, match=r"sensitive_features has .*'old', 'male'\] were"):
+                call(scores, sensitive_features=groups[["male", "old"]])
+            with pytest.raises(ValueError, match="scores has the columns"):
+                call(scores[["q", "p"]], sensitive_features=groups)
+        fair = model.transform(scores, sensitive_features=groups.to_numpy())
+        assert fair.tolist() == [[2.5, 7.25]] * 4

@@ -160,3 +160,18 @@ def exceptions(_):
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
+
+
+def test_group_columns_in_another_order_are_refused():
+    frame = pytest.importorskip("pandas").DataFrame
+    groups = frame({"old": [0, 0, 1, 1] * 9, "male": [0, 1] * 18})
+    X = np.arange(36.0)[:, None]
+    model = FairRegressor(LinearRegression()).fit(X, X[:, 0], groups)
+    with pytest.raises(ValueError, match="give them in that order"):
+        model.predict(X, groups[["male", "old"]])
+
+
+def test_a_number_that_is_one_columns_name_and_anothers_position_is_refused():
+    X = pytest.importorskip("pandas").DataFrame({1: [0, 1] * 10, 2: [0] * 10 + [1] * 10})
+    with pytest.raises(ValueError, match="position or the name"):
+        FairRegressor(LinearRegression(), sensitive_columns=1).fit(X, np.arange(20))
