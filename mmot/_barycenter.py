@@ -154,7 +154,8 @@ class _OnLine(Barycenter):
         return self._merged(*self._stairs.given(axis, int(given[0])))
 
     def sample(self, size: int, random_state: Seed = None) -> Floats:
-        u = checks.uniforms(None, checks.whole_number(size, "size"), random_state)
+        require_room((checks.whole_number(size, "size"),), "the sample", "draw it in batches")
+        u = checks.uniforms(None, size, random_state)
         states = np.searchsorted(self._stairs.edges, u, "right") - 1
         return self._cost.like_points(self._centres[states])
 

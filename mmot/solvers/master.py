@@ -1,5 +1,8 @@
 """The linear program on the working set, kept warm in HiGHS."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import highspy
 import numpy as np
 
@@ -90,10 +93,21 @@ class Master:
     def cross_ties(self) -> None:
         """Give the interior-point method a turn first: among ties the simplex method wanders."""
         self._catch_up()
-        self._highs.setOptionValue("solver", "ipm")
-        self._highs.setOptionValue("time_limit", 2 * SLICE)
-        self._highs.run()
-        self._highs.setOptionValue("solver", "simplex")
+        highs, stop = self._highs, threading.Event()
+        highs.setOptionValue("solver", "ipm")
+        highs.setOptionValue("ipm_iteration_limit", 200)
+        highs.setOptionValue("time_limit", max(self.clock.deadline - self.clock.now(), 0.0))
+        # It cannot be resumed in slices, so it runs on a thread while this one hears Ctrl-C.
+        highs.cbIpmInterrupt.subscribe(lambda event: event.interrupt(stop.is_set()))
+        with ThreadPoolExecutor(1) as executor:
+            try:
+                running = executor.submit(highs.run)
+                while wait([running], 0.1).not_done:
+                    self.clock.show()
+            finally:
+                stop.set()
+        highs.cbIpmInterrupt.clear()
+        highs.setOptionValue("solver", "simplex")
 
     def solve(self) -> tuple[Ints, Floats, list[Floats], float] | None:
         """The tuples in use, their mass, the potentials and the share of mass that misses.

@@ -30,8 +30,7 @@ def solve_partial(
     spare = [max(float(a.sum()) - mass, 0.0) for a in caps]
     spare = [rest if rest > 1e-14 * mass else 0.0 for rest in spare]
     weights = [np.append(a, math.fsum(spare[:i] + spare[i + 1 :])) for i, a in enumerate(caps)]
-    sample = problem.cost.sample_values()
-    cost = WithRest(problem.cost, float(sample.min()) if sample.min() < math.inf else 0.0)
+    cost = WithRest(problem.cost, _ordinary_cost(problem, options))
     start = (
         None if options.potentials is None else [np.append(f, f.max()) for f in options.potentials]
     )
@@ -49,7 +48,8 @@ def solve_partial(
     best.offer_plan(tuples, mass * shares)
     if isinstance(larger.plan, SparsePlan):
         real = cost.real(larger.plan.indices)
-        best.offer_plan(larger.plan.indices[real], larger.plan.mass[real])
+        for held in (real, real & (larger.plan.mass > 1e-12 * mass)):  # rounding leaves slivers
+            best.offer_plan(larger.plan.indices[held], larger.plan.mass[held])
     # A free axis gives up its potentials; what each tuple is sure to get from it goes to the rest.
     f = [
         v[:-1] if rho else np.zeros(len(v) - 1)
@@ -60,8 +60,23 @@ def solve_partial(
         if len(problem.fixed) < k:
             least = checked_price(problem.cost, f, math.inf, 1, clock.proof_deadline()).bound
         best.offer_bound(f, least)
-    if larger.converged:
+    # Rounding error excuses a gap only if it comes from costs of the size of those in use.
+    in_use = np.abs(problem.cost.values(best.tuples)).max(initial=0)
+    if larger.converged and cost.idle <= 1e3 * in_use:
         best.noise += objective.least_pairing(whole, larger.potentials)[1]
         best.noise += (k + 2) * EPS * abs(cost.idle) * whole.mass
         best.excusable = math.inf
     return best.result()
+
+
+def _ordinary_cost(problem: Problem, options: Options) -> float:
+    """One of the lowest costs. A penalty in its place would swallow the digits of all others."""
+    cost, clock, zeros = problem.cost, options.clock, problem.zero_potentials()
+    if cost.hard_to_price():
+        seeds = np.random.default_rng(0).integers(cost.shape, size=(64, len(zeros)))
+        found, values = cost.search(zeros, seeds, math.inf, 1), cost.sample_values()
+    else:
+        found = checked_price(cost, zeros, math.inf, 1, clock.proof_deadline()).indices
+        values = np.empty(0)
+    least = float(np.append(values, cost.values(found.astype(np.int64))).min(initial=math.inf))
+    return least if least < math.inf else 0.0

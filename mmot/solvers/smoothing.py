@@ -25,6 +25,8 @@ FALL = 2.0
 REACH = 6.0
 """Tuples join the pool below a reduced cost, the horizon, of at least this many times `reg`."""
 DRAWS_PER_ROW = 8
+TIES_PER_POINT = 6
+"""Tied tuples that stay in the pool, for each point and each fixed axis."""
 STEPS, ROUNDS = 3, 20
 """The most Newton steps between pricings, and pricings at one `reg`."""
 
@@ -106,7 +108,9 @@ class Smoothing:
                 or self.oracle.best.closed
                 or (settled and (ready or rounds >= ROUNDS))
             ):
-                return Smoothed(list(f), horizon, mass, (tiny or flat) and mean_slack > 2)
+                if tied := (tiny or flat) and mean_slack > 2 and not options.spent:
+                    mass = self._thinned(slack, mass)
+                return Smoothed(list(f), horizon, mass, tied)
             if ready or rounds >= ROUNDS:
                 if wanted < len(slack):
                     horizon = min(horizon, reg * np.partition(slack, wanted)[wanted])
@@ -116,6 +120,14 @@ class Smoothing:
                 earlier_slack = mean_slack
                 if before is not None and violation < 3:
                     f = [a + (a - b) / FALL for a, b in zip(f, before)]
+
+    def _thinned(self, slack: Floats, mass: Floats) -> Floats:
+        """Among ties a random few hold an optimal vertex, and spare the LP all the others."""
+        chance = np.minimum(1, TIES_PER_POINT * len(self.problem.fixed) * np.exp(-slack))
+        chance[: self.kept] = 1
+        stay = np.random.default_rng(0).random(len(chance)) < chance
+        self.pool.keep(stay)
+        return mass[stay] / chance[stay]
 
     def _balance(
         self, f: Vectors, reg: float, reach: float, tol: float

@@ -1,6 +1,7 @@
 """Warm starts, limits on time and iterations, and problems that no search can prove."""
 
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -148,3 +149,20 @@ def test_the_progress_bar_shows_only_on_request(capsys):
     assert not out and "mmot |" in err
     reference.assert_proved(shown, tensor, [np.full(25, 0.04)] * 3)
     assert len(quiet.history) == quiet.n_iter > 0
+
+
+@pytest.mark.parametrize("shape", [(90, 90, 90), (300, 300)])
+def test_a_cost_full_of_ties(shape):
+    tensor = np.random.default_rng(0).integers(0, 5, shape).astype(float)
+    tensor[tensor == 4] = np.inf
+    reference.assert_proved(mmot.solve(tensor), tensor, [np.full(n, 1 / n) for n in shape])
+
+
+def test_set_up_does_not_count_against_the_time_limit(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(clock.SetUp, "seconds", 0.0)
+    limited = clock.Clock(5)
+    with clock.SetUp.running(), clock.SetUp.running():
+        now[0] = 30.0
+    assert (limited.deadline, limited.silent().deadline) == (35, 35)

@@ -215,3 +215,29 @@ def test_reg_from_large_to_tiny(shape, ratio):
 
         peer = ot.solve(tensor, *weights, reg=reg, tol=1e-12, max_iter=10**4)
         assert result.value == pytest.approx(peer.value, abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", seeds(4))
+@pytest.mark.parametrize("penalty", [1e12, 1e20, 1e300])
+@pytest.mark.parametrize("options", [{}, {"mass": 0.6}, {"free": [0]}])
+def test_uneven_penalties_on_all_that_a_sample_would_meet(seed, penalty, options):
+    rng, shape = np.random.default_rng(seed), (8,) * 5
+    tensor = with_penalties(rng, shape, 1.0)
+    expected = reference.full_lp(tensor, [np.full(8, 1 / 8)] * 5, **options)
+    result = mmot.solve(np.minimum(tensor, penalty * (1 + rng.random(shape))), **options)
+    assert result.value == pytest.approx(expected, abs=1e-8)
+    assert result.gap <= 1e-8
+
+
+@pytest.mark.parametrize("far", [False, True])
+def test_verify_rebuilds_a_plan_that_was_solved_without_its_offset(far, monkeypatch):
+    monkeypatch.setattr("mmot._verify.LISTED", 0)
+    rng = np.random.default_rng(0)
+    cost = 1e4 + rng.random((5, 5, 5))
+    if far:
+        cost = mmot.BarycenterCost(rng.random((3, 5, 2)) + 100 * rng.random((3, 1, 2)))
+    result = mmot.solve(cost, reg=0.1)
+    found = mmot.verify(cost, None, result.plan, result.potentials, reg=0.1)
+    assert found.feasible
+    assert found.value == pytest.approx(result.value, rel=1e-6)
+    assert found.lower_bound == pytest.approx(result.value, rel=1e-6)

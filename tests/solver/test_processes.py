@@ -76,7 +76,8 @@ from tests.solver.test_processes import jobs, work
 here = list(map(work, tasks := jobs()))
 with multiprocessing.get_context({method!r}).Pool(1) as pool:
     for a, b in zip(here, pool.map(work, tasks), strict=True):
-        assert abs(a.value - b.value) < 1e-9 and abs(a.plan.to_dense() - b.plan.to_dense()).max() < 1e-9
+        assert abs(a.value - b.value) < 1e-9
+        assert abs(a.plan.to_dense() - b.plan.to_dense()).max() < 1e-9
 """)
 
 

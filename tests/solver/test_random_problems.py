@@ -126,7 +126,8 @@ def test_unbalanced_meets_the_optimality_conditions(kind, seed, route):
     result = mmot.solve(cost, weights, reg=reg, free=free, unbalanced=firmness, max_iter=5000)
     plan = reference.gibbs_plan(tensor, weights, result.potentials, reg)
     for axis in set(range(tensor.ndim)) - set(free):
-        target = weights[axis] * np.exp(-result.potentials[axis] / firmness[axis])
+        f = np.where(weights[axis] > 0, result.potentials[axis], 0)
+        target = weights[axis] * np.exp(-f / firmness[axis])
         marginal = plan.sum(reference.others(axis, tensor.ndim))
         assert np.abs(marginal - target).sum() <= 1.1e-6 * plan.sum() + 1e-300
     found = mmot.verify(
