@@ -69,3 +69,17 @@ def pair_up(
                     spare = right_mass[b]
         a = a_end
     return lefts[:count], rights[:count], masses[:count]
+
+
+@jit
+def fill_greedily(rows: Ints, room: Floats) -> Floats:
+    """Give each tuple in turn all the mass that its `rows` of `room` have left, and take it out."""
+    mass = np.empty(len(rows))
+    for t in range(len(rows)):
+        taken = np.inf
+        for row in rows[t]:
+            taken = min(taken, room[row])
+        for row in rows[t]:
+            room[row] -= taken
+        mass[t] = taken
+    return mass

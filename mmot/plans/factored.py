@@ -1,7 +1,5 @@
 """Plans that are held as potentials, and plans that are built from other plans."""
 
-from itertools import zip_longest
-
 import numpy as np
 
 from mmot.gibbs.base import Gibbs
@@ -22,7 +20,7 @@ class GibbsPlan(Plan):
 
     def log_scalings(self) -> tuple[list[Floats], float]:
         reg = self._gibbs.reg
-        return [h + u / reg for h, u in zip_longest(self._h, self.omitted, fillvalue=0.0)], reg
+        return [h + u / reg for h, u in zip(self._h, self.omitted)] or list(self._h), reg
 
     def _marginal(self, axes: tuple[int, ...]) -> Floats:
         if len(axes) > 1:

@@ -38,15 +38,24 @@ class Annealing:
         self._gibbs, self._suspect = gibbs, suspect
 
     def run(self, reg: float, spread: float) -> bool:
-        """Solve at `reg`, for costs of this `spread`, and say whether the tolerance was met."""
+        """Solve at `reg`, for costs of this `spread`, and say whether the tolerance was met.
+
+        If the caller's time runs out on the way down, the ascent stays at that larger `reg`:
+        its plan is better there, and far quicker to read.
+        """
         problem, start = self.problem, self.options.potentials
         if start is not None:
             self._begin(reg, problem.zero_where_free(start))
             self.options.clock.tick(self.ascent.error())
         if start is None or not self.ascent.error() <= 0.3:
-            f = problem.zero_potentials()
-            self._begin(reg, self._descend(f, reg, min(FIRST * spread / reg, LONGEST_FALL)))
+            f = self._descend(reg, min(FIRST * spread / reg, LONGEST_FALL))
+            if f is None:
+                return False
+            self._begin(reg, f)
         return self._climb(self.options.tol)
+
+    def drop_to(self, reg: float) -> None:
+        self._begin(reg, self.potentials())
 
     def potentials(self) -> list[Floats]:
         ascent = self.ascent
@@ -54,14 +63,16 @@ class Annealing:
             ascent.gibbs.reg * (v - logs) for v, logs in zip(ascent.point.h, ascent.log_weights)
         ]
 
-    def _descend(self, f: list[Floats], reg: float, ratio: float) -> list[Floats]:
+    def _descend(self, reg: float, ratio: float) -> list[Floats] | None:
         """Potentials to start from, extrapolated from those at up to `ratio` times `reg`."""
-        before = None
+        f, before, clock = self.problem.zero_potentials(), None, self.options.clock
         for stage in range(int(math.log(max(ratio, 1), FALL)), 0, -1):
-            if self.options.spent:
+            if self.options.spent and not (clock.limited and clock.expired):
                 break
             self._begin(reg * FALL**stage, f)
             self._climb(max(STAGE_TOL, self.options.tol))
+            if clock.limited and clock.expired:
+                return None
             f = now = self.potentials()
             if before is not None:
                 f = [a + (a - b) / FALL for a, b in zip(now, before)]

@@ -1,5 +1,7 @@
 """The entropic solver."""
 
+import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -22,30 +24,42 @@ def solve_entropic(problem: Problem, options: Options) -> Result:
     """Solve a problem whose constrained points all have weight."""
     suspect = partial(require_feasible, problem, options) if len(problem.fixed) > 1 else None
     annealing = Annealing(problem, options, problem.cost.gibbs, suspect)
-    converged = annealing.run(problem.reg or 0.0, typical_spread(problem.cost.sample_values()))
-    ascent, clock, f = annealing.ascent, options.clock, annealing.potentials()
+    reg, ascent, clock = problem.reg or 0.0, annealing.ascent, options.clock
+    converged = annealing.run(reg, typical_spread(problem.cost.sample_values()))
     status = "converged" if converged else clock.stopped_status()
+    feasible = (
+        _rounded(problem, ascent) if status == "time_limit" and not problem.unbalanced else None
+    )
+    if feasible is None and ascent.gibbs.reg != reg:
+        annealing.drop_to(reg)
 
-    marginals = list(problem.weights)
+    f, marginals, gibbs = annealing.potentials(), list(problem.weights), ascent.gibbs
     for axis, logs in zip(ascent.axes, ascent.log_marginals()):
         marginals[axis] = np.exp(logs)
     value = sum(float(f[i] @ marginals[i]) for i in ascent.axes)
     value += objective.penalties(problem, marginals)
     for axis, dead in ascent.dead.items():
         f[axis][dead] = 745 * problem.firmness[axis]  # where its target underflows to 0
-    bound = objective.entropic_dual(problem, f, float(marginals[ascent.axes[0]].sum()))
-    error, gibbs = ascent.error(), ascent.gibbs
+    reached = problem if gibbs.reg == reg else replace(problem, reg=gibbs.reg)
+    bound = objective.entropic_dual(reached, f, float(marginals[ascent.axes[0]].sum()))
+    if gibbs.reg != reg:
+        bound -= (gibbs.reg - reg) * _most_entropy(problem)
 
-    feasible = (
-        _rounded(problem, ascent) if status == "time_limit" and not problem.unbalanced else None
-    )
     if feasible is None:
         plan: Plan = GibbsPlan(gibbs, ascent.point.h)
-        linear = gibbs.mean_cost(ascent.point.h)
+        linear, error = gibbs.mean_cost(ascent.point.h), ascent.error()
     else:
         plan, value, linear, error = feasible
+        value = linear + (value - linear) * (reg / gibbs.reg)
     gibbs.detach()
     return Result(value, linear, plan, f, bound, error, status, "sinkhorn", clock.history)
+
+
+def _most_entropy(problem: Problem) -> float:
+    """A bound on sum P log(P / R) over feasible plans: no entry is above that of a marginal."""
+    own = [float(problem.weights[i] @ np.log(problem.weights[i])) for i in problem.fixed]
+    free = sum(math.log(n) for n, rho in zip(problem.shape, problem.firmness) if not rho)
+    return min(own) - sum(own) + problem.mass * free
 
 
 def _rounded(problem: Problem, ascent: Ascent) -> tuple[Plan, float, float, float] | None:

@@ -11,6 +11,7 @@ from mmot.problem import Options, Problem
 from mmot.result import Result
 from mmot.solvers.certificate import Certificate
 from mmot.solvers.corner import completion, rounded
+from mmot.solvers.greedy import greedy_plan
 from mmot.solvers.master import Master
 from mmot.solvers.network import network_simplex
 from mmot.solvers.oracle import Oracle
@@ -76,6 +77,8 @@ class _Exact:
         if not self._done():
             best.offer_plan(*rounded(problem, *self.nearest))
             self._least_cost()
+            if self.options.spent and not self._done():
+                best.offer_plan(*greedy_plan(self.oracle))
 
     def _closed_form(self) -> Vectors | None:
         """Offer the answer for one marginal, or POT's for two, and return its potentials."""

@@ -166,3 +166,25 @@ def test_set_up_does_not_count_against_the_time_limit(monkeypatch):
     with clock.SetUp.running(), clock.SetUp.running():
         now[0] = 30.0
     assert (limited.deadline, limited.silent().deadline) == (35, 35)
+
+
+@pytest.mark.parametrize("name", ["dense", "barycenter", "triangle"])
+@pytest.mark.parametrize("reg", [None, 1e-4])
+def test_a_plan_made_in_no_time_is_far_better_than_chance(name, reg):
+    cost = COSTS[name]()
+    chance = np.mean(cost if name == "dense" else cost.to_dense())
+    best, hurried = mmot.solve(cost, reg=reg), mmot.solve(cost, reg=reg, time_limit=0)
+    assert hurried.lower_bound <= best.value <= hurried.value < (best.value + chance) / 2
+
+
+@pytest.mark.parametrize("total", [1e-3, 1, 50])
+@pytest.mark.parametrize("free", [(), (1,)])
+def test_an_entropic_solve_that_stops_at_a_larger_reg_is_scored_at_its_own(total, free):
+    rng = np.random.default_rng(0)
+    tensor, options = rng.random((5, 6, 7)), {"reg": 1e-4, "free": free}
+    weights = [total * rng.dirichlet([2] * n) for n in tensor.shape]
+    hurried = mmot.solve(tensor, weights, time_limit=0, **options)
+    found = mmot.verify(tensor, weights, hurried.plan, **options)
+    assert found.feasible
+    assert hurried.value == pytest.approx(found.value, rel=1e-9)
+    assert hurried.lower_bound <= mmot.solve(tensor, weights, **options).value
