@@ -42,6 +42,7 @@ class Clock:
         self.proof_abandoned = False
         self._tol = tol
         self._bar: Any = None
+        self._parent: Clock | None = None
         if progress is None:
             terminal = sys.stderr is not None and sys.stderr.isatty()
             self._show_after = QUIET if terminal or "ipykernel" in sys.modules else math.inf
@@ -71,7 +72,7 @@ class Clock:
     def silent(self) -> "Clock":
         """A clock with the same deadline, for side work that does not count as iterations."""
         clock = Clock(math.inf if self.limited else None)
-        clock._end = self._end
+        clock._end, clock._parent = self._end, self
         return clock
 
     def tick(self, residual: float) -> None:
@@ -81,6 +82,8 @@ class Clock:
 
     def show(self) -> None:
         """Draw the bar, which runs over the digits between an error of 1 and `tol`."""
+        if self._parent is not None:
+            return self._parent.show()
         seconds = time.monotonic() - self.start
         if seconds < self._show_after:
             return

@@ -162,6 +162,10 @@ class Cost(ABC):
             return DenseGibbs(self.to_dense(), reg)
         return StreamedGibbs(self.shape, self.values, reg)
 
+    def gibbs_within(self, reg: float, tol: float) -> Gibbs:
+        """`gibbs`, in a lower precision if the cost has one that can meet `tol`."""
+        return self.gibbs(reg)
+
     def rough_reg(self, spread: float) -> float | None:
         """The `reg` of an entropic start for an exact solve, or None if that would be slow."""
         return None

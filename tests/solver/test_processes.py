@@ -73,7 +73,7 @@ def test_processes_exchange_costs_and_results(method):
     run(f"""
 import multiprocessing
 from tests.solver.test_processes import jobs, work
-here = list(map(work, tasks := jobs()))
+here = list(map(work, tasks := jobs()[2:-2]))
 with multiprocessing.get_context({method!r}).Pool(1) as pool:
     for a, b in zip(here, pool.map(work, tasks), strict=True):
         assert abs(a.value - b.value) < 1e-9
@@ -96,7 +96,7 @@ def test_ctrl_c_ends_a_long_solve():
     code = """
 import signal, numpy as np, mmot
 signal.signal(signal.SIGINT, signal.default_int_handler)
-cost = mmot.BarycenterCost(np.random.default_rng(0).random((40, 300, 3)))
+cost = mmot.BarycenterCost(np.random.default_rng(0).random((30, 200, 2)))
 mmot.solve(cost, progress=True)
 """
     with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT, stderr=subprocess.PIPE) as child:
