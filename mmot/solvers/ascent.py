@@ -199,8 +199,11 @@ class Ascent:
         for attempt in range(3):
             trial = self._sweep(self._shifted(step))
             if self._no_worse(trial):
-                if attempt == 0 and trial.dual - self.point.dual > 0.8 * promised - self._noise():
+                gain = trial.dual - self.point.dual + self._noise()
+                if attempt == 0 and gain > 0.8 * promised:
                     self.radius = min(self.radius * 2, self.max_radius)
+                elif gain < 0.05 * promised:  # the sweep may only have undone the step
+                    self.radius = max(self.radius / 2, 0.1)
                 return trial
             self.radius = max(min(self.radius, float(np.abs(step).max())) / 3, 0.1)
             step /= 3

@@ -241,3 +241,15 @@ def test_verify_rebuilds_a_plan_that_was_solved_without_its_offset(far, monkeypa
     assert found.feasible
     assert found.value == pytest.approx(result.value, rel=1e-6)
     assert found.lower_bound == pytest.approx(result.value, rel=1e-6)
+
+
+def test_newton_steps_that_a_sweep_undoes_are_shortened():
+    """On these long cycles of allowed pairs, step and sweep once had a fixed point together."""
+    rng = np.random.default_rng(1788)
+    rng.integers(7), rng.random()
+    values, tensor = rng.random((70, 70)), np.full((70, 70), np.inf)
+    rng.integers(4), rng.random((70, 70))
+    for _ in range(rng.integers(1, 5)):
+        allowed = rng.permutation(70), rng.permutation(70)
+        tensor[allowed] = values[allowed]
+    assert mmot.solve(tensor, reg=0.02).value == pytest.approx(0.583538, abs=1e-5)
