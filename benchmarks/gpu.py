@@ -54,7 +54,7 @@ def _ott(data: Any, shape: tuple[int, ...], reg: float, tol: float) -> Callable[
     def solve(data: Any) -> Any:
         if isinstance(data, tuple):
             return method(data, epsilon=reg).potentials
-        weights = [jax.numpy.full(n, 1 / n) for n in shape]
+        weights = tuple(jax.numpy.full(n, 1 / n) for n in shape)
         return mmsinkhorn.run((data, weights, reg), method, method.init_state(shape)).potentials
 
     data = jax.device_put(data)

@@ -34,6 +34,8 @@ class Staircase:
         """Sorted weights, or None where they are uniform."""
         self._in_order = [False] * k
         self._orders: list[Ints | None] = [None] * k
+        self.centres: Floats | None = None
+        """The barycenter of each state, once a cost has walked the path."""
         self._ranks: dict[int, Ints] = {}
         self._large = len(self.sorted_points) > THREADED and max(self.shape) > THREADED // 10
         thread_map(lambda i: self._sort(i, weights[i]), range(k), large=self._large)

@@ -224,7 +224,8 @@ class BarycenterCost(Cost):
         if stairs.two_samples:
             x, y = (stairs.sorted_points[stairs.span(axis)] for axis in range(2))
             return math.prod(self.barycenter_weights.tolist()) * line.sample_distance(x, y)
-        return self._walk(stairs)
+        stairs.centres = np.empty(len(stairs.edges) - 1)
+        return self._walk(stairs, centres=stairs.centres)
 
     def staircase_rises(self, stairs: Staircase) -> Floats:
         rises = np.empty(len(stairs.steps))
@@ -233,6 +234,7 @@ class BarycenterCost(Cost):
 
     def staircase_centres(self, stairs: Staircase) -> Floats:
         """The point b of each state that has mass, rising."""
-        centres = np.empty(len(stairs.edges) - 1)
-        self._walk(stairs, centres=centres)
+        if (centres := stairs.centres) is None:
+            centres = np.empty(len(stairs.edges) - 1)
+            self._walk(stairs, centres=centres)
         return centres
