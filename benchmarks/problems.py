@@ -59,8 +59,11 @@ class Spread:
 
     def at(self, indices: Sequence[np.ndarray]) -> np.ndarray:
         chosen = [cloud[index] for cloud, index in zip(self.points, indices)]
-        centre = sum(chosen) / len(chosen)
-        return np.asarray(sum(((x - centre) ** 2).sum(-1) for x in chosen)) / len(chosen)
+        total = np.zeros(())
+        for axis in range(chosen[0].shape[-1]):  # one coordinate at a time, to hold one tensor
+            centre = sum(x[..., axis] for x in chosen) / len(chosen)
+            total = total + sum((x[..., axis] - centre) ** 2 for x in chosen)
+        return total / len(chosen)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Score tables: each group's distinct scores and their weights. Tables merge exactly."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -151,10 +152,12 @@ def _by_hashing(rows: Rows, ranked: bool) -> list[_Entry] | None:
 def _by_sorting(rows: Rows, ranked: bool) -> list[_Entry]:
     starts = _sorting.bucket_starts(rows.codes, len(rows.labels))
     on_line = rows.scores.ndim == 1
-    order = _sorting.bucket_rows(rows.codes, starts) if ranked or not on_line else _NO_ROWS
-    scores = (
-        _sorting.bucket_values(rows.codes, starts, rows.scores) if on_line else rows.scores[order]
-    )
+    passes: list[Callable[[], np.ndarray]] = [
+        lambda: _sorting.bucket_rows(rows.codes, starts) if ranked or not on_line else _NO_ROWS,
+        lambda: _sorting.bucket_values(rows.codes, starts, rows.scores) if on_line else _NO_ROWS,
+    ]
+    order, scores = thread_map(operator.call, passes, large=worth_threads(len(rows.codes), 1))
+    scores = scores if on_line else rows.scores[order]
 
     def entry(group: int) -> _Entry:
         part = slice(starts[group], starts[group + 1])

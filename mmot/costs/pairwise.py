@@ -28,6 +28,8 @@ Terms = list[tuple[int, int, float]]
 
 TABLE_LIMIT = 40_000_000
 """The largest table with which pricing goes by elimination."""
+ROUGH_TABLE = 2_000_000
+"""Past this table, an entropic start takes longer than the rounds of pricing that it saves."""
 QUICK = 400_000_000
 """Products up to which elimination is as quick as local search."""
 
@@ -197,7 +199,10 @@ class PairwiseCost(Cost):
         return GraphGibbs(self.shape, held, reg)
 
     def rough_reg(self, spread: float) -> float | None:
-        return ROUGH_REG * spread * min(1, 3 / len(self.shape)) ** 1.5 if self.narrow() else None
+        wide = any(len(scope) > 2 for scope in self._order.separators)
+        if not self.narrow() or (wide and self._order.largest_table > ROUGH_TABLE):
+            return None
+        return ROUGH_REG * spread * min(1, 3 / len(self.shape)) ** 1.5
 
     def take(self, keep: list[Ints]) -> "PairwiseCost":
         held = {

@@ -118,6 +118,10 @@ def draw_states(edges: Floats, entry: Ints, ranks: Ints, u: Floats, states: Ints
             if top == bottom:  # a weight too small to register takes the atom beside it
                 low, high, top = 0, last, 1.0
             levels[row] = level if level < top else np.nextafter(top, 0.0)
+            if high - low <= 8:
+                for state in range(low + 1, high):
+                    low += edges[state] <= levels[row]
+                high = low + 1
             found[row], spans[row], widest = low, high - low, max(widest, high - low)
         while widest > 1:
             for row in range(len(found)):

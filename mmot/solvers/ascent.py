@@ -42,6 +42,8 @@ class Ascent:
         self.dead: dict[int, np.ndarray] = {}
         """For some axes, a mask of the points that no allowed tuple passes through."""
         self.newton = False
+        self.bold = False
+        """Whether to begin with long Newton steps, if one costs only a few sweeps."""
         self.radius, self.max_radius = 2.0, 1e9
         self._sizes = [problem.shape[i] for i in self.axes]
         self._cuts = np.cumsum([0, *self._sizes]).tolist()
@@ -141,13 +143,18 @@ class Ascent:
     def _sweeps_crawl(self, tol: float) -> bool:
         errors = self._errors
         errors.append(min([self.point.moved, *errors[-1:]]))
-        if len(errors) < 4 or len(self.axes) < 2:
+        if len(self.axes) < 2:
             return False
-        if len(errors) == 4:
+        if len(errors) == (1 if self.bold else 4):
             links = (sum(self._sizes) ** 2 - sum(n * n for n in self._sizes)) / 2
             work = self.gibbs.pair_work(self.axes) + 8 * links + 1e5
             work += min(direct_work(self._sizes), 100 * links) if links < 1e8 else math.inf
             self._price = 1.5 + work / self.gibbs.sweep_work()
+            if self.bold and self._price < 6:
+                self.radius = 16.0
+                return True
+        if len(errors) < 4:
+            return False
         window = min(len(errors) - 2, max(2, len(errors) // 2))
         rate = math.log(errors[-1 - window] / errors[-1]) / window if errors[-1] > 0 else math.inf
         digits = math.log(max(errors[-1], tol) / tol)

@@ -13,7 +13,7 @@ from mmot.solvers.certificate import Certificate
 from mmot.solvers.corner import completion, rounded
 from mmot.solvers.greedy import greedy_plan
 from mmot.solvers.master import Master
-from mmot.solvers.network import network_simplex
+from mmot.solvers.network import network_simplex, sharpened
 from mmot.solvers.oracle import Oracle
 from mmot.solvers.pool import Pool
 from mmot.solvers.smoothing import Smoothing, rough_start
@@ -60,9 +60,14 @@ class _Exact:
             return
         if start is not None and best.residual() < 1e-4:
             # Only the potentials lack digits.
-            self.pool.add(best.tuples)
-            centre, radius = start, 1e3 * (best.value - best.lower) / problem.mass
-            self.oracle.price(centre, radius, self.options.clock.proof_deadline())
+            radius, clock = 1e3 * (best.value - best.lower) / problem.mass, self.options.clock
+            self.oracle.price(start, radius, clock.proof_deadline())
+            centre: Vectors = start
+            if len(start) == 2:
+                centre = sharpened(start, self.pool, len(best.mass), 0.01 * radius)
+                self.oracle.price(centre, 0.0, clock.proof_deadline())
+            if self._done():
+                return
         else:
             tuples, mass = completion(problem)
             best.offer_plan(tuples, mass)
@@ -94,6 +99,7 @@ class _Exact:
         if found is None:
             return None
         self.best.offer_plan(found[0], problem.mass * found[1])
+        self.pool.add(self.best.tuples)
         self.oracle.price(found[2], 0.0, clock.proof_deadline())
         clock.tick(self.best.residual())
         return found[2]

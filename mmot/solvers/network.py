@@ -5,6 +5,8 @@ import threading
 import numpy as np
 
 from mmot.clock import Clock, SetUp
+from mmot.kernels.atoms import tightening
+from mmot.solvers.pool import Pool
 from mmot.types import Floats, Ints, Vectors
 
 IN_BACKGROUND = 250_000
@@ -56,3 +58,16 @@ def network_simplex(
         shares[real],
         [f * spread + low, g * spread],
     )
+
+
+def sharpened(f: Vectors, pool: Pool, used: int, noise: float) -> list[Floats]:
+    """POT's potentials carry the rounding error of its large artificial costs; take it out.
+
+    Its basis is the first `used` tuples of the pool, and others that are tight within `noise`.
+    """
+    slack = pool.reduced(f)
+    tight = used + np.flatnonzero(np.abs(slack[used:]) < noise)
+    arcs = np.append(np.arange(used), tight[np.argsort(slack[tight])])
+    ends = pool.tuples[arcs] + np.array([0, len(f[0])])
+    shifts = tightening(ends, slack[arcs], len(f[0]) + len(f[1]))
+    return [f[0] + shifts[: len(f[0])], f[1] - shifts[len(f[0]) :]]

@@ -54,6 +54,7 @@ def rough_start(
     annealing = Annealing(
         problem, Options(0.03, 200, options.clock.silent()), problem.cost.rough_gibbs
     )
+    annealing.ascent.bold = True
     if not annealing.run(reg, spread):
         return None
     if k > 3:
