@@ -16,7 +16,8 @@ each_cost = pytest.mark.parametrize("kind", KINDS)
 def surely(tensor, weights, **options):
     """The full LP's value, or None if infeasible. Skips problems too near the border to tell."""
     value = reference.full_lp(tensor, weights, **options)
-    if np.isinf(tensor).any() and reference.tiny(weights):
+    # The reference meets its constraints to 1e-10, so it calls lighter points placed.
+    if np.isinf(tensor).any() and min(a[a > 0].min() / a.sum() for a in weights) < 1e-9:
         pytest.skip("feasibility is decided by weights that the reference cannot see")
     return value
 
