@@ -48,6 +48,16 @@ def full_lp(tensor, weights, free=(), mass=None):
     return found.fun if found.status == 0 else None
 
 
+def strands_a_point(tensor, weights, free):
+    """Whether some point with weight lies on no allowed tuple of points with weight."""
+    k = tensor.ndim
+    held = [
+        np.asarray(a) > 0 if i not in free else np.full(len(a), True) for i, a in enumerate(weights)
+    ]
+    allowed = np.isfinite(tensor[np.ix_(*held)])
+    return any(not allowed.any(others(i, k)).all() for i in range(k) if i not in free)
+
+
 def gibbs_plan(tensor, weights, potentials, reg):
     with np.errstate(divide="ignore"):
         return np.exp(

@@ -16,9 +16,10 @@ each_cost = pytest.mark.parametrize("kind", KINDS)
 def surely(tensor, weights, **options):
     """The full LP's value, or None if infeasible. Skips problems too near the border to tell."""
     value = reference.full_lp(tensor, weights, **options)
-    # The reference meets its constraints to 1e-10, so it calls lighter points placed.
-    if np.isinf(tensor).any() and min(a[a > 0].min() / a.sum() for a in weights) < 1e-9:
+    if np.isinf(tensor).any() and reference.tiny(weights):
         pytest.skip("feasibility is decided by weights that the reference cannot see")
+    if "mass" not in options and reference.strands_a_point(tensor, weights, options["free"]):
+        return None  # the LP overlooks such a point if it weighs less than 1e-10
     return value
 
 
