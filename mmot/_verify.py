@@ -105,8 +105,7 @@ def verify(
         feasible = bool(error <= tol and negative <= tol * problem.mass and value < math.inf)
         if potentials is None:
             return Verification(value, error, feasible, None, None)
-        f = checks.vectors(potentials, "potentials", problem.shape)
-        f = [v if rho else np.zeros(len(v)) for v, rho in zip(f, problem.firmness)]
+        f = problem.zero_where_free(checks.vectors(potentials, "potentials", problem.shape))
         deadline = Clock(time_limit).proof_deadline()
         bound = program.bound(f, multipliers) if program else _bound(problem, f, deadline)
     return Verification(

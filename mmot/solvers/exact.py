@@ -59,13 +59,7 @@ class _Exact:
         if start is not None and self._done():
             return
         if start is not None and best.residual() < 1e-4:
-            # Only the potentials lack digits.
-            radius, clock = 1e3 * (best.value - best.lower) / problem.mass, self.options.clock
-            self.oracle.price(start, radius, clock.proof_deadline())
-            centre: Vectors = start
-            if len(start) == 2:
-                centre = sharpened(start, self.pool, len(best.mass), 0.01 * radius)
-                self.oracle.price(centre, 0.0, clock.proof_deadline())
+            centre, radius = self._sharpen(start)
             if self._done():
                 return
         else:
@@ -103,6 +97,16 @@ class _Exact:
         self.oracle.price(found[2], 0.0, clock.proof_deadline())
         clock.tick(self.best.residual())
         return found[2]
+
+    def _sharpen(self, f: Vectors) -> tuple[Vectors, float]:
+        """Like `_approach`, for a plan that is optimal already, with potentials short of digits."""
+        best, clock = self.best, self.options.clock
+        radius = 1e3 * (best.value - best.lower) / self.problem.mass
+        self.oracle.price(f, radius, clock.proof_deadline())
+        if len(f) == 2:
+            f = sharpened(f, self.pool, len(best.mass), 0.01 * radius)
+            self.oracle.price(f, 0.0, clock.proof_deadline())
+        return f, radius
 
     def _approach(self) -> tuple[Vectors, float]:
         """Fill the pool, and return potentials near the optimum with a guess at how near."""

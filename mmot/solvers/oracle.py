@@ -48,14 +48,14 @@ class Oracle:
         if self.bound == math.inf:
             raise InfeasibleError("the problem is infeasible: every tuple costs +inf")
         new = self.pool.add(found)
-        if len(self.pool):
-            self._cross_check(f)
-        self.improved = self.best.offer_bound(f, self.bound)
-        return self.pool.reduced(f, new)
-
-    def _cross_check(self, f: Vectors) -> None:
-        """A bound that a known tuple breaks is no bound."""
         reduced = self.pool.reduced(f)
+        if len(reduced):
+            self._cross_check(f, reduced)
+        self.improved = self.best.offer_bound(f, self.bound)
+        return reduced[new]
+
+    def _cross_check(self, f: Vectors, reduced: Floats) -> None:
+        """A bound that a known tuple breaks is no bound."""
         lowest = int(reduced.argmin())
         indices = self.pool.tuples[lowest]
         if reduced[lowest] < self.bound:

@@ -51,10 +51,7 @@ def solve_partial(
         for held in (real, real & (larger.plan.mass > 1e-12 * mass)):  # rounding leaves slivers
             best.offer_plan(larger.plan.indices[held], larger.plan.mass[held])
     # A free axis gives up its potentials; what each tuple is sure to get from it goes to the rest.
-    f = [
-        v[:-1] if rho else np.zeros(len(v) - 1)
-        for v, rho in zip(larger.potentials, problem.firmness)
-    ]
+    f = problem.zero_where_free([v[:-1] for v in larger.potentials])
     if larger.lower_bound > -math.inf:
         least = 0.0
         if len(problem.fixed) < k:
